@@ -1,0 +1,1 @@
+"""Uncertainty quantification and calibration for cardiac electrophysiology."""

@@ -1,0 +1,1 @@
+"""Single cells: pacing protocols and biomarkers."""

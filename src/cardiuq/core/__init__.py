@@ -1,0 +1,1 @@
+"""The ideas that every other package shares: parameters, runs, observations and errors."""

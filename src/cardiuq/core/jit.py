@@ -1,0 +1,20 @@
+"""Numba compilation with the options that the whole package shares."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from cardiuq.core.cache import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def jit(function: Function) -> Function:
+    """Compile on first use and keep the machine code in cardiuq's cache folder."""
+    # Numba reads this setting as it decorates. Its default, beside the source, may be read-only.
+    elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "numba")
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    finally:
+        numba.config.CACHE_DIR = elsewhere
