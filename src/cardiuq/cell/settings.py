@@ -1,0 +1,124 @@
+"""What a study file may say about a cell simulator."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cardiuq.core.settings import Settings
+
+MAX_BEATS = 1_000_000
+Milliseconds = Annotated[float, Field(gt=0, le=1e9)]
+Beats = Annotated[int, Field(ge=1, le=MAX_BEATS)]
+ProtocolName = Annotated[str, Field(pattern=r"^[^./]+$")]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a parameter does: it multiplies or replaces the named constants or initial states."""
+
+    mode: Literal["scales", "sets"]
+    names: tuple[str, ...]
+
+
+class Stimulus(Settings):
+    """A rectangular pulse in place of the model's own."""
+
+    amplitude: float
+    """In mV/ms; positive depolarises."""
+    duration: Milliseconds
+
+
+class SteadyState(Settings):
+    """When to stop pacing."""
+
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    """The largest change of any state per beat, as a share of the largest size it has had."""
+    max_beats: Beats = 10_000
+
+
+class Traces(Settings):
+    """Variables to record over the last beat."""
+
+    variables: Annotated[list[str], Field(min_length=1)]
+    dt: Milliseconds = 1.0
+
+
+class Protocol(Settings):
+    """One experiment. It has exactly one of `cycle_length`, `cycle_lengths`, `times` and `spontaneous`."""
+
+    cycle_length: Milliseconds | None = None
+    """Steady pacing at this interval."""
+    cycle_lengths: Annotated[list[Milliseconds], Field(min_length=2, max_length=1000)] | None = None
+    """Dynamic restitution: `beats` at each interval in turn."""
+    times: (
+        Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=1, max_length=MAX_BEATS)] | None
+    ) = None
+    """A stimulus at each of these times."""
+    spontaneous: bool = False
+    """No stimulus: the cell beats by itself."""
+    beats: Beats | None = None
+    """Beats at each cycle length; 50 unless `steady_state` is given."""
+    steady_state: SteadyState | bool = False
+    """Pace until the state repeats itself."""
+    s2: Milliseconds | Annotated[list[Milliseconds], Field(min_length=1, max_length=1000)] | None = None
+    """Coupling intervals of a premature beat, each tried from the end of the steady pacing."""
+    duration: Milliseconds | None = None
+    """The whole time simulated, with `times` (default: 1000 past the last) or `spontaneous` (20000)."""
+    stimulus: Stimulus | None = None
+    sets: dict[str, float] = Field(default_factory=dict)
+    """Constants or initial states replaced in this protocol."""
+    scales: dict[str, float] = Field(default_factory=dict)
+    """Constants or initial states multiplied in this protocol, on top of any parameter."""
+    traces: Traces | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        given = {key for key in type(self).model_fields if getattr(self, key)}
+        kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
+        if len(kinds) != 1:
+            raise ValueError(f"Give exactly one of {', '.join(_KEYS_OF_KIND)}.")
+        stray = given - {kinds[0], "sets", "scales", "traces", *_KEYS_OF_KIND[kinds[0]]}
+        if stray:
+            raise ValueError(f"{min(stray)} has no meaning with {kinds[0]}. Remove one of them.")
+        if self.beats and self.steady_state:
+            raise ValueError("Give beats or steady_state, not both. The limit is steady_state.max_beats.")
+        if self.times and any(later <= earlier for earlier, later in pairwise(self.times)):
+            raise ValueError("The stimulus times must increase.")
+        if self.times and self.duration and self.duration <= self.times[-1]:
+            raise ValueError(f"duration must reach past the last stimulus, at {self.times[-1]:g} ms.")
+        return self
+
+
+_KEYS_OF_KIND = {
+    "cycle_length": ("beats", "steady_state", "s2", "stimulus"),
+    "cycle_lengths": ("beats", "steady_state", "stimulus"),
+    "times": ("duration", "stimulus"),
+    "spontaneous": ("duration",),
+}
+
+
+class ModelSettings(Settings):
+    """A model, and whatever cannot be found in its file."""
+
+    model: str
+    """A built-in name, or a .cellml or .mmt file."""
+    voltage: str | None = None
+    """The state that is the membrane voltage."""
+    stimulus: str | None = None
+    """The variable that is the stimulus."""
+    calcium: str | None = None
+    """The variable that is the cytosolic calcium concentration."""
+    time_unit: Literal["s", "ms", "us"] | None = None
+    voltage_unit: Literal["V", "mV", "normalised"] | None = None
+
+
+class CellSettings(ModelSettings):
+    """The `simulator` section for `kind: cell`."""
+
+    kind: Literal["cell"] = "cell"
+    protocols: dict[ProtocolName, Protocol] = Field(default_factory=dict)
+    """By default one, `paced`: 50 beats at the model file's own cycle length."""
+    tolerance: Annotated[float, Field(ge=1e-10, le=1e-2)] = 1e-3
+    """The solver's relative error per step."""
