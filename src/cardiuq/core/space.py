@@ -1,0 +1,88 @@
+"""The uncertain parameters of a study."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cardiuq.core.arrays import BoolArray, FloatArray
+from cardiuq.core.priors import Prior
+
+
+@dataclass(frozen=True)
+class ParameterSpace:
+    """Named parameters with independent priors. Points have shape (n_points, n_parameters).
+
+    Besides its own units, a point has two sets of coordinates. *Unit* coordinates are prior probabilities,
+    so designs are made in them. *Scaled* coordinates are the value, or its logarithm under a log prior,
+    shifted and stretched so that the central 98% of the prior spans 0.01 to 0.99; a function that is smooth
+    in the parameters stays smooth in them, so emulators work there.
+    """
+
+    priors: Mapping[str, Prior]
+
+    def __len__(self) -> int:
+        return len(self.priors)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.priors)
+
+    @property
+    def log(self) -> BoolArray:
+        """Which parameters have a log prior."""
+        return np.array([prior.log for prior in self.priors.values()], dtype=bool)
+
+    def from_unit(self, u: FloatArray) -> FloatArray:
+        return self._by_column(u, lambda prior, column: prior.quantile(column))
+
+    def to_unit(self, points: FloatArray) -> FloatArray:
+        return self._by_column(points, lambda prior, column: prior.cdf(column))
+
+    def sample(self, n: int, rng: np.random.Generator) -> FloatArray:
+        """Return `n` independent draws from the prior."""
+        return self.from_unit(rng.random((n, len(self))))
+
+    def log_density(self, points: FloatArray) -> FloatArray:
+        """Return the joint log density, shape (n_points,); -inf outside the prior."""
+        return self._by_column(points, lambda prior, column: prior.log_density(column)).sum(axis=1)
+
+    def contains(self, points: FloatArray) -> BoolArray:
+        return np.isfinite(self.log_density(points))
+
+    def to_scaled(self, points: FloatArray) -> FloatArray:
+        origin, width = self._scaling
+        return (self._transformed(points) - origin) / width
+
+    def from_scaled(self, scaled: FloatArray) -> FloatArray:
+        origin, width = self._scaling
+        points = origin + width * scaled
+        points[:, self.log] = np.exp(points[:, self.log])
+        return points
+
+    def scaled_log_density(self, scaled: FloatArray) -> FloatArray:
+        """Return the prior's log density with respect to scaled coordinates, shape (n_points,)."""
+        origin, width = self._scaling
+        log_jacobian = (origin + width * scaled)[:, self.log].sum(axis=1) + np.log(width).sum()
+        return self.log_density(self.from_scaled(scaled)) + log_jacobian
+
+    @cached_property
+    def _scaling(self) -> tuple[FloatArray, FloatArray]:
+        low, high = self._transformed(self.from_unit(np.outer([0.01, 0.99], np.ones(len(self)))))
+        width = (high - low) / 0.98
+        return low - 0.01 * width, width
+
+    def _transformed(self, points: FloatArray) -> FloatArray:
+        return self._by_column(points, lambda prior, column: np.log(column) if prior.log else column)
+
+    def _by_column(self, points: FloatArray, apply: Callable[[Prior, FloatArray], FloatArray]) -> FloatArray:
+        points = np.asarray(points, dtype=float)
+        if points.ndim != 2 or points.shape[1] != len(self):
+            raise ValueError(f"Need points of shape (n, {len(self)}), one column for each of {self.names}.")
+        result = np.empty_like(points)
+        for index, prior in enumerate(self.priors.values()):
+            result[:, index] = apply(prior, points[:, index])
+        return result
