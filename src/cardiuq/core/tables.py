@@ -1,0 +1,416 @@
+"""The one reader and the one writer of users' tables: delimited text and .xlsx in, CSV out."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+import zipfile
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import numpy as np
+
+from cardiuq.core.arrays import FloatArray, IntArray
+from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.files import replacing
+
+MAX_BYTES = 10**9
+MAX_CELLS = 10**8
+_HEAD_ROWS = 200  # The header is sought this far down.
+_BLOCK_CELLS = 20_000
+_DELIMITERS = ";\t,| "  # Semicolon first, so that a lone column of decimal commas stays whole.
+_JOIN = "\0"
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+_COMMENT = re.compile(r"#+(\s|$)(?<!###)")  # Not "#3" or "#N/A", nor the "####" of a narrow cell.
+_GUARDED = tuple("=+-@#'\t\r")  # A spreadsheet, or this reader, would not take these as plain text.
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+Row = tuple[int, list[str]]
+
+
+def _parse(cell: str) -> float | None:
+    """Return the number that a cell spells, taking a lone point or comma as the decimal mark."""
+    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if not _PLAIN.fullmatch(text):
+        grouped = _GROUPED.fullmatch(text)
+        if not grouped:
+            return None
+        text = text.replace(grouped[1], "")
+    return float(text.replace(",", ".").lower().replace("d", "e"))
+
+
+def _shows_decimal(mark: str, block: str) -> bool:
+    """Whether some cell uses `mark` in a way that only a decimal mark can be used."""
+    return mark in block and any(
+        re.search(rf"[{mark}]\d+([eE][+-]?\d+)?$", cell)
+        and cell.count(mark) == 1
+        and not _EITHER.fullmatch(cell)
+        and _parse(cell) is not None
+        for cell in map(str.strip, block.split(_JOIN))
+    )
+
+
+def _unguard(cell: str) -> str:
+    text = cell.strip()
+    return text[1:] if text.startswith("'") and text[1:].startswith(_GUARDED) else text
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's cells under their column names. Cells stay text until they are asked for as numbers."""
+
+    path: Path
+    names: tuple[str, ...]
+    lines: IntArray
+    _header_line: int
+    _blocks: Sequence[Sequence[str]]  # For each column, runs of its cells joined: no object per cell.
+    _semicolons: bool
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._matches(name))
+
+    def where(self, row: int, name: str) -> str:
+        """Return the file, line and column of a cell, to open a message."""
+        return f"{self.path}, line {self.lines[row]}, column {self.names[self._column(name)]!r}"
+
+    def text(self, name: str) -> list[str]:
+        """Return a column's cells, without the spaces around them."""
+        return [_unguard(cell) for block in self._blocks[self._column(name)] for cell in block.split(_JOIN)]
+
+    def numbers(self, name: str, *, missing: float | None = None) -> FloatArray:
+        """Return a column of finite numbers. Empty and NA cells become `missing`, or without it are errors."""
+        column = self._column(name)
+        blocks = self._blocks[column]
+        doubted = self._doubted_marks(column)
+        values, start = np.empty(len(self)), 0
+        for block in blocks:
+            cells = block.split(_JOIN)
+            part = values[start : start + len(cells)]
+            part[:] = np.nan
+            if "_" not in block and not any(mark in block for mark in doubted):
+                with suppress(ValueError):  # Cells that `float` cannot take are read one by one below.
+                    plain = block.replace(",", ".").split(_JOIN) if "," in block else cells
+                    part[:] = list(map(float, plain))
+            for row in np.flatnonzero(~np.isfinite(part)).tolist():
+                try:
+                    part[row] = _number(cells[row].strip(), missing, doubted)
+                except InputError as error:
+                    raise InputError(f"{self.where(start + row, name)}: {error}") from None
+            start += len(cells)
+        return values
+
+    def matrix(self, names: Sequence[str], *, missing: float | None = None) -> FloatArray:
+        """Return the named columns as numbers, shape (n_rows, n_names)."""
+        taken: dict[int, str] = {}
+        for name in names:
+            other = taken.setdefault(self._column(name), name)
+            if other != name:
+                raise InputError(
+                    f"{self.path}, line {self._header_line}: one column matches both {other!r} and {name!r}. "
+                    "Give each its own column, in exactly that letter case."
+                )
+        values = np.empty((len(self), len(names)))
+        for index, name in enumerate(names):
+            values[:, index] = self.numbers(name, missing=missing)
+        return values
+
+    def _matches(self, name: str) -> list[int]:
+        exact = [index for index, known in enumerate(self.names) if known == name]
+        return exact or [index for index, known in enumerate(self.names) if _fold(known) == _fold(name)]
+
+    def _column(self, name: str) -> int:
+        matches = self._matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        where = f"{self.path}, line {self._header_line}"
+        if matches:
+            both = " and ".join(repr(self.names[index]) for index in matches)
+            raise InputError(f"{where}: columns {both} each match {name!r}. Rename or remove all but one.")
+        listed = ", ".join(repr(known[:40]) for known in self.names[:12]) + ", ..." * (len(self.names) > 12)
+        hint = suggest(name, self.names, "Add it, or rename the column that holds it.")
+        raise InputError(f"{where}: there is no column {name!r} among {listed}. {hint}")
+
+    @cached_property
+    def _decimal_marks(self) -> list[set[str]]:
+        return [
+            {mark for mark in ".," if any(_shows_decimal(mark, block) for block in blocks)}
+            for blocks in self._blocks
+        ]
+
+    def _doubted_marks(self, column: int) -> set[str]:
+        """Return the marks that, in a cell such as 1,234, might separate thousands."""
+        shown = self._decimal_marks[column] or set().union(*self._decimal_marks)
+        if not shown and not self._semicolons:
+            shown = {"."}
+        return set(".,") - shown if len(shown) == 1 else set(".,")
+
+
+def _fold(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _number(cell: str, missing: float | None, doubted: set[str]) -> float:
+    if cell.lower() in _MISSING:
+        if missing is None:
+            found = f"{cell!r} is not a number" if cell else "the cell is empty"
+            raise InputError(f"{found}. Give a number, or remove the row.")
+        return missing
+    either = _EITHER.fullmatch(cell)
+    if either and either[1] in doubted:
+        whole, decimal = cell.replace(either[1], ""), cell.replace(",", ".")
+        raise InputError(
+            f"{cell!r} could mean {whole} or {decimal}. Write {whole} or {cell}0, "
+            "or save the table without thousands separators."
+        )
+    value = _parse(cell)
+    if value is None or not math.isfinite(value):
+        raise InputError(
+            f"{cell[:40]!r} is not a finite number. Give the number alone, or remove the row if it is not data."
+        )
+    return value
+
+
+def read_table(path: Path | str, expected: Iterable[str] = ()) -> Table:
+    """Read delimited text or an .xlsx workbook.
+
+    `expected` holds column names that the caller will ask for. They tell the header from titles and notes
+    above it, and pick a workbook's sheet. They need not all be present.
+    """
+    path = Path(path)
+    wanted = {_fold(name) for name in expected}
+    if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
+        raise InputError(f"{path}: this kind of spreadsheet cannot be read. Save it as .xlsx or CSV.")
+    try:
+        _check_size(path, path.stat().st_size)
+        read = _read_workbook if path.suffix.lower() in {".xlsx", ".xlsm"} else _read_text
+        return read(path, wanted)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the table ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(f'{path}: this is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.')
+
+
+def _check_size(path: Path, n_bytes: int, n_cells: int = 0) -> None:
+    if n_bytes > MAX_BYTES or n_cells > MAX_CELLS:
+        raise InputError(
+            f"{path}: a table may hold at most {MAX_BYTES / 1e9:g} GB and {MAX_CELLS:,} cells. "
+            "Split it into several files."
+        )
+
+
+def _read_text(path: Path, wanted: set[str]) -> Table:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        head = list(islice(file, _HEAD_ROWS))
+        if any(_JOIN in line for line in head):
+            raise _not_text(path)
+        headers = {mark: _find_header(_split(path, head, mark, strict=False), wanted) for mark in _DELIMITERS}
+        # Spaces also stand between words, so they part columns only where nothing else does.
+        delimiter = max(
+            _DELIMITERS,
+            key=lambda mark: (
+                headers[mark].hits,
+                headers[mark].splits and mark != " ",
+                headers[mark].numeric,
+            ),
+        )
+        header = headers[delimiter]
+        rows = _split(path, chain(head[header.line :], file), delimiter, strict=True, offset=header.line)
+        return _gather(path, header, rows, semicolons=delimiter == ";" and header.splits)
+
+
+def _split(
+    path: Path, lines: Iterable[str], delimiter: str, *, strict: bool, offset: int = 0
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    done = offset
+    try:
+        for cells in reader:
+            done = offset + reader.line_num
+            yield done, cells
+    except csv.Error as error:
+        if strict:
+            raise InputError(
+                f"{path}, line {done + 1}: cannot split the row into cells ({error}). "
+                "Check that each quotation mark is closed at the end of its cell."
+            ) from None
+
+
+def _read_workbook(path: Path, wanted: set[str]) -> Table:
+    from openpyxl import load_workbook
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+        with (
+            closing(load_workbook(path, read_only=True, data_only=True)) as results,
+            closing(load_workbook(path, read_only=True)) as formulas,
+        ):
+            sheets = {sheet.title: (sheet, formulas[sheet.title]) for sheet in results.worksheets}
+            headers = {
+                title: _find_header(islice(_sheet_rows(*pair), _HEAD_ROWS), wanted)
+                for title, pair in sheets.items()
+            }
+            title = _choose_sheet(path, headers)
+            rows = islice(_sheet_rows(*sheets[title]), headers[title].line, None)
+            return _gather(path, headers[title], rows, semicolons=False)
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError):
+        raise InputError(
+            f"{path}: this is not a readable .xlsx workbook. Save it again, or as CSV."
+        ) from None
+
+
+def _choose_sheet(path: Path, headers: Mapping[str, _Header]) -> str:
+    ranks = {title: (header.hits, header.numeric > 0) for title, header in headers.items()}
+    best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
+    if len(best) > 1 and headers[best[0]].numeric > 0:
+        raise InputError(
+            f"{path}: sheets {best[0]!r} and {best[1]!r} both hold a table. "
+            "Save the one that you mean as its own file."
+        )
+    return best[0]
+
+
+def _sheet_rows(results: Any, formulas: Any) -> Iterator[Row]:
+    """Yield a sheet's rows as text. A formula that was never calculated shows as itself, not as empty."""
+    for sheet in (results, formulas):
+        sheet.reset_dimensions()  # Some programs record a wrong extent, which would cut the table short.
+    for line, (values, sources) in enumerate(zip(results.values, formulas.values, strict=True), start=1):
+        cells = (source if value is None else value for value, source in zip(values, sources, strict=True))
+        yield line, ["" if cell is None else str(cell) for cell in cells]
+
+
+@dataclass(frozen=True)
+class _Header:
+    """A guess at the header, with the signs that it is right."""
+
+    line: int = 0
+    names: Sequence[str] = ()
+    hits: int = 0  # Expected names in it.
+    splits: bool = False  # It and the rows below have several columns.
+    numeric: float = -1.0  # The share of numbers among the cells below.
+
+
+def _trim(cells: Iterable[str]) -> list[str]:
+    trimmed = [cell.strip() for cell in cells]
+    while trimmed and not trimmed[-1]:
+        trimmed.pop()
+    return trimmed
+
+
+def _find_header(head: Iterable[Row], wanted: set[str]) -> _Header:
+    """Take the row with most expected names, or else the first that is as wide as the data."""
+    rows = [(line, trimmed) for line, cells in head if (trimmed := _trim(cells))]
+    plain = [row for row in rows if not row[1][0].startswith("#")]
+    if not plain and not wanted:
+        return _Header()
+    width = mode(len(cells) for _, cells in reversed(plain)) if plain else 0
+
+    def names(cells: list[str]) -> list[str]:
+        # NumPy writes its header as a comment, and with spaces between columns the "#" stands alone.
+        first = [] if cells[0] == "#" and len(cells) > width else [cells[0].lstrip("# ") or cells[0]]
+        return [_unguard(cell) for cell in first + cells[1:]]
+
+    def rank(row: Row) -> tuple[int, bool, bool]:
+        hits = len(wanted.intersection(map(_fold, names(row[1]))))
+        return hits, not row[1][0].startswith("#"), len(row[1]) == width
+
+    line, cells = max(rows, key=rank, default=(0, [""]))
+    hits = rank((line, cells))[0]
+    if not hits:
+        wide = (row for row in plain if len(row[1]) >= width)
+        line, cells = next(wide, (0, []))
+        if all(not cell or _parse(cell) is not None for cell in cells):
+            above = [row for row in rows if row[0] < line and len(names(row[1])) == width]
+            if not above:
+                return _Header()
+            line, cells = above[-1]
+    below = [cell for at, row in plain if at > line for cell in row[:20] if cell]
+    numeric = sum(_parse(cell) is not None for cell in below) / max(len(below), 1)
+    return _Header(line, names(cells), hits, min(len(cells), width) > 1, numeric)
+
+
+def _gather(path: Path, header: _Header, rows: Iterable[Row], *, semicolons: bool) -> Table:
+    if not header.names:
+        raise InputError(
+            f"{path}: found no header. Start the table with a row that names every column, and check that "
+            "no row has more cells than that."
+        )
+    width = len(header.names)
+    # Unnamed columns on the left are a margin, or the row labels that pandas and R write.
+    first = next(index for index, name in enumerate(header.names) if name)
+    named = [index for index, name in enumerate(header.names) if name]
+    gaps = [index for index in range(first, width) if not header.names[index]]
+    lines = array("q")
+
+    def data() -> Iterator[list[str]]:
+        for line, cells in rows:
+            if not any(map(str.strip, cells)) or _COMMENT.match(cells[0]):
+                continue
+            if len(cells) != width or gaps:
+                cells = cells + [""] * (width - len(cells))
+                _require_empty(path, line, cells, chain(gaps, range(width, len(cells))))
+            lines.append(line)
+            yield cells[:width]
+
+    blocks: list[list[str]] = [[] for _ in named]
+    remaining = data()
+    while batch := list(islice(remaining, max(_BLOCK_CELLS // width, 100))):
+        _check_size(path, 0, len(lines) * width)
+        columns = list(zip(*batch, strict=True))
+        for column, index in zip(blocks, named, strict=True):
+            column.append(_JOIN.join(columns[index]))
+            if column[-1].count(_JOIN) != len(batch) - 1:
+                raise _not_text(path)
+    if not lines:
+        raise InputError(f"{path}, line {header.line}: there are no rows below the header. Add at least one.")
+    names = tuple(header.names[index] for index in named)
+    return Table(path, names, np.array(lines, dtype=np.int64), header.line, blocks, semicolons)
+
+
+def _require_empty(path: Path, line: int, cells: list[str], unnamed: Iterable[int]) -> None:
+    for index in unnamed:
+        if cells[index].strip():
+            raise InputError(
+                f"{path}, line {line}, column {index + 1}: {cells[index].strip()[:40]!r} has no name above it. "
+                "Name the column or remove the cell. Between commas, write decimals with a point."
+            )
+
+
+def _guard(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_GUARDED) else cell
+
+
+def write_table(path: Path | str, columns: Mapping[str, Any]) -> None:
+    """Write equally long columns, or a DataFrame, as CSV, atomically and with floats exact.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes.
+    """
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    n_rows = max(map(len, arrays.values()), default=0)
+    with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_guard, arrays))
+        for start in range(0, n_rows, _BLOCK_CELLS):
+            parts = [values[start : start + _BLOCK_CELLS] for values in arrays.values()]
+            cells = [part.tolist() if part.dtype.kind in "biuf" else map(_guard, part) for part in parts]
+            writer.writerows(zip(*cells, strict=True))
