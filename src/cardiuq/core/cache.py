@@ -4,10 +4,14 @@ import atexit
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from cardiuq.core.files import digest, replacing
 
 
 @cache
@@ -21,3 +25,25 @@ def cache_folder() -> Path:
         folder = Path(tempfile.mkdtemp(prefix="cardiuq-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
+
+
+@cache
+def _engine_digest() -> str:
+    """Identify the code that makes cached files, so that none outlives it."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("compiler/*.py"), *package.glob("cell/*.py")])
+    return digest(b"".join(source.read_bytes() for source in sources))
+
+
+def cached(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
+    """Return what `make` gave for this key, calling it if no intact copy is kept."""
+    path = cache_folder() / kind / digest([key, _engine_digest()])
+    with suppress(OSError):
+        checksum, _, content = path.read_bytes().partition(b"\n")
+        if checksum == digest(content).encode():
+            return content
+    content = make()
+    # A full disk costs only the time to make it again.
+    with suppress(OSError), replacing(path) as scratch:
+        scratch.write_bytes(digest(content).encode() + b"\n" + content)
+    return content
