@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 import zipfile
 from array import array
@@ -21,6 +20,7 @@ import numpy as np
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import replacing
+from cardiuq.core.numerals import decimal_marks, parse_number, read_number
 
 MAX_BYTES = 10**9
 MAX_CELLS = 10**8
@@ -28,37 +28,10 @@ _HEAD_ROWS = 200  # The header is sought this far down.
 _BLOCK_CELLS = 20_000
 _DELIMITERS = ";\t,| "  # Semicolon first, so that a lone column of decimal commas stays whole.
 _JOIN = "\0"
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 _COMMENT = re.compile(r"#+(\s|$)(?<!###)")  # Not "#3" or "#N/A", nor the "####" of a narrow cell.
 _GUARDED = tuple("=+-@#'\t\r")  # A spreadsheet, or this reader, would not take these as plain text.
 
-_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s\u2019])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-
 Row = tuple[int, list[str]]
-
-
-def _parse(cell: str) -> float | None:
-    """Return the number that a cell spells, taking a lone point or comma as the decimal mark."""
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
-    if not _PLAIN.fullmatch(text):
-        grouped = _GROUPED.fullmatch(text)
-        if not grouped:
-            return None
-        text = text.replace(grouped[1], "")
-    return float(text.replace(",", ".").lower().replace("d", "e"))
-
-
-def _shows_decimal(mark: str, block: str) -> bool:
-    """Whether some cell uses `mark` in a way that only a decimal mark can be used."""
-    return mark in block and any(
-        re.search(rf"[{mark}]\d+([eE][+-]?\d+)?$", cell)
-        and cell.count(mark) == 1
-        and not _EITHER.fullmatch(cell)
-        and _parse(cell) is not None
-        for cell in map(str.strip, block.split(_JOIN))
-    )
 
 
 def _unguard(cell: str) -> str:
@@ -92,7 +65,7 @@ class Table:
         return [_unguard(cell) for block in self._blocks[self._column(name)] for cell in block.split(_JOIN)]
 
     def numbers(self, name: str, *, missing: float | None = None) -> FloatArray:
-        """Return a column of finite numbers. Empty and NA cells become `missing`, or without it are errors."""
+        """Return a column of finite numbers. Empty and NA cells are errors, or become `missing`."""
         column = self._column(name)
         blocks = self._blocks[column]
         doubted = self._doubted_marks(column)
@@ -107,7 +80,7 @@ class Table:
                     part[:] = list(map(float, plain))
             for row in np.flatnonzero(~np.isfinite(part)).tolist():
                 try:
-                    part[row] = _number(cells[row].strip(), missing, doubted)
+                    part[row] = read_number(cells[row].strip(), missing, doubted)
                 except InputError as error:
                     raise InputError(f"{self.where(start + row, name)}: {error}") from None
             start += len(cells)
@@ -121,7 +94,7 @@ class Table:
             if other != name:
                 raise InputError(
                     f"{self.path}, line {self._header_line}: one column matches both {other!r} and {name!r}. "
-                    "Give each its own column, in exactly that letter case."
+                    "Give each its own column, spelt exactly so."
                 )
         values = np.empty((len(self), len(names)))
         for index, name in enumerate(names):
@@ -146,10 +119,9 @@ class Table:
 
     @cached_property
     def _decimal_marks(self) -> list[set[str]]:
-        return [
-            {mark for mark in ".," if any(_shows_decimal(mark, block) for block in blocks)}
-            for blocks in self._blocks
-        ]
+        if not self._semicolons and not any("," in block for block in chain(*self._blocks)):
+            return [{"."}] * len(self._blocks)
+        return [decimal_marks(blocks, _JOIN) for blocks in self._blocks]
 
     def _doubted_marks(self, column: int) -> set[str]:
         """Return the marks that, in a cell such as 1,234, might separate thousands."""
@@ -160,28 +132,7 @@ class Table:
 
 
 def _fold(name: str) -> str:
-    return " ".join(name.casefold().split())
-
-
-def _number(cell: str, missing: float | None, doubted: set[str]) -> float:
-    if cell.lower() in _MISSING:
-        if missing is None:
-            found = f"{cell!r} is not a number" if cell else "the cell is empty"
-            raise InputError(f"{found}. Give a number, or remove the row.")
-        return missing
-    either = _EITHER.fullmatch(cell)
-    if either and either[1] in doubted:
-        whole, decimal = cell.replace(either[1], ""), cell.replace(",", ".")
-        raise InputError(
-            f"{cell!r} could mean {whole} or {decimal}. Write {whole} or {cell}0, "
-            "or save the table without thousands separators."
-        )
-    value = _parse(cell)
-    if value is None or not math.isfinite(value):
-        raise InputError(
-            f"{cell[:40]!r} is not a finite number. Give the number alone, or remove the row if it is not data."
-        )
-    return value
+    return re.sub(r"[\s_]+", "_", name.casefold())
 
 
 def read_table(path: Path | str, expected: Iterable[str] = ()) -> Table:
@@ -339,27 +290,26 @@ def _find_header(head: Iterable[Row], wanted: set[str]) -> _Header:
     if not hits:
         wide = (row for row in plain if len(row[1]) >= width)
         line, cells = next(wide, (0, []))
-        if all(not cell or _parse(cell) is not None for cell in cells):
+        if all(not cell or parse_number(cell) is not None for cell in cells):
             above = [row for row in rows if row[0] < line and len(names(row[1])) == width]
             if not above:
                 return _Header()
             line, cells = above[-1]
     below = [cell for at, row in plain if at > line for cell in row[:20] if cell]
-    numeric = sum(_parse(cell) is not None for cell in below) / max(len(below), 1)
+    numeric = sum(parse_number(cell) is not None for cell in below) / max(len(below), 1)
     return _Header(line, names(cells), hits, min(len(cells), width) > 1, numeric)
 
 
 def _gather(path: Path, header: _Header, rows: Iterable[Row], *, semicolons: bool) -> Table:
-    if not header.names:
+    if not any(header.names):
         raise InputError(
             f"{path}: found no header. Start the table with a row that names every column, and check that "
             "no row has more cells than that."
         )
     width = len(header.names)
     # Unnamed columns on the left are a margin, or the row labels that pandas and R write.
-    first = next(index for index, name in enumerate(header.names) if name)
     named = [index for index, name in enumerate(header.names) if name]
-    gaps = [index for index in range(first, width) if not header.names[index]]
+    gaps = [index for index in range(named[0], width) if not header.names[index]]
     lines = array("q")
 
     def data() -> Iterator[list[str]]:
@@ -389,9 +339,9 @@ def _gather(path: Path, header: _Header, rows: Iterable[Row], *, semicolons: boo
 
 def _require_empty(path: Path, line: int, cells: list[str], unnamed: Iterable[int]) -> None:
     for index in unnamed:
-        if cells[index].strip():
+        if cell := cells[index].strip():
             raise InputError(
-                f"{path}, line {line}, column {index + 1}: {cells[index].strip()[:40]!r} has no name above it. "
+                f"{path}, line {line}, column {index + 1}: {cell[:40]!r} has no name above it. "
                 "Name the column or remove the cell. Between commas, write decimals with a point."
             )
 
