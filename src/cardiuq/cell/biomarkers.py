@@ -31,7 +31,7 @@ VOLTAGE_UNITS = {
 CALCIUM_UNITS = {"ca_rest": "{Ca}", "ca_peak": "{Ca}", "ca_amplitude": "{Ca}", "cadNN": "ms"}
 
 # A climb that begins within this time of the upstroke is the dome that follows a notch.
-_DOME_MS = 100.0
+DOME_MS = 100.0
 
 
 def family(name: str) -> str:
@@ -67,7 +67,7 @@ class Beat:
         recovered = voltage.falls_to(self.v_rest + 0.1 * self.amplitude, fired, end)
         # From the least to the most basic fault: the last that applies is the one named.
         faults = {
-            EARLY_AFTERDEPOLARISATION: voltage.rebound(fired + _DOME_MS, recovered) > 0.02 * self.scale.span,
+            EARLY_AFTERDEPOLARISATION: voltage.rebound(fired + DOME_MS, recovered) > 0.02 * self.scale.span,
             SPONTANEOUS_ACTIVITY: np.isfinite(voltage.rises_to(half, recovered, end)),
             NO_REPOLARISATION: np.isnan(recovered),
             NO_ACTION_POTENTIAL: ~self.excited,
