@@ -1,0 +1,109 @@
+"""Where everything lies in a results folder. The workflow's rules and its stages both ask here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+AUDIT = "audit"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A *part* is a folder that holds one design and its runs: `waves/01`, `waves/02`, ... or `audit`.
+
+    Every method also takes a Snakemake wildcard, such as "{wave}", in place of a wave or a part.
+    """
+
+    root: Path
+
+    @staticmethod
+    def part(wave: int | str) -> str:
+        return f"waves/{wave:0>2}"
+
+    def design(self, part: str) -> Path:
+        """The points that a part runs. Each wave after the first runs what the one before proposed."""
+        wave = part.removeprefix("waves/")
+        if wave.isdigit() and int(wave) > 1:
+            return self.next_design(int(wave) - 1)
+        return self.root / part / "design.nc"
+
+    def receipt(self, part: str, batch: str) -> Path:
+        """Says that a batch's runs are in the store."""
+        return self.root / part / f"batch-{batch}.json"
+
+    def runs(self, part: str) -> Path:
+        return self.root / part / "runs.nc"
+
+    def emulators(self, wave: int | str) -> Path:
+        return self.root / self.part(wave) / "emulators.nc"
+
+    def region(self, wave: int | str) -> Path:
+        return self.root / self.part(wave) / "region.nc"
+
+    def decision(self, wave: int | str) -> Path:
+        return self.root / self.part(wave) / "decision.json"
+
+    def next_design(self, wave: int | str) -> Path:
+        return self.root / self.part(wave) / "next_design.nc"
+
+    def wave_files(self, wave: int) -> list[Path]:
+        part = self.part(wave)
+        made = (self.emulators, self.region, self.decision, self.next_design)
+        return [self.design(part), self.runs(part), *(path(wave) for path in made)]
+
+    def wave_folders(self) -> dict[int, Path]:
+        """Return the waves that are on disk, finished or not, in order."""
+        return dict(sorted((int(path.name), path) for path in self.waves.glob("*") if path.name.isdecimal()))
+
+    def stamp(self, scope: str, key: str) -> Path:
+        """An empty file whose name holds the digest of all that decides the files of one scope."""
+        return self.root / "spec" / f"{scope}-{key}.stamp"
+
+    def log(self, name: str) -> Path:
+        return self.root / "logs" / f"{name}.log"
+
+    @property
+    def spec(self) -> Path:
+        return self.root / "spec" / "study.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "spec" / "lock"
+
+    @property
+    def refusal(self) -> Path:
+        """The message of a job that met bad input."""
+        return self.root / "logs" / "refusal.txt"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def waves(self) -> Path:
+        return self.root / "waves"
+
+    @property
+    def audit(self) -> Path:
+        return self.root / AUDIT / "audit.nc"
+
+    @property
+    def nroy(self) -> Path:
+        return self.root / "nroy.nc"
+
+    @property
+    def traces(self) -> Path:
+        return self.root / "traces.nc"
+
+    @property
+    def summary(self) -> Path:
+        return self.root / "summary.json"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"

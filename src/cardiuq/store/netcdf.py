@@ -1,0 +1,51 @@
+"""Reading and writing the netCDF files of a study."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import netCDF4
+import xarray as xr
+
+from cardiuq.core.errors import InputError
+from cardiuq.core.files import replacing
+
+FORMAT_VERSION = 1
+UNKNOWN_UNIT = "unknown"
+
+
+def labelled(dataset: xr.Dataset, units: Mapping[str, str]) -> xr.Dataset:
+    """Return the dataset with the format version, and with units on every numeric variable."""
+    dataset = dataset.copy().assign_attrs(format_version=FORMAT_VERSION)
+    for name, variable in dataset.variables.items():
+        if variable.dtype.kind in "fiu":
+            variable.attrs.setdefault("units", units.get(str(name), UNKNOWN_UNIT))
+    return dataset
+
+
+def write_dataset(path: Path, dataset: xr.Dataset) -> None:
+    with replacing(path) as scratch:
+        labelled(dataset, {}).to_netcdf(scratch, engine="netcdf4")
+
+
+def write_blocks(path: Path, blocks: Iterable[xr.Dataset], dimension: str) -> None:
+    """Write datasets that follow one another along `dimension`, holding only one at a time."""
+    blocks = iter(blocks)
+    with replacing(path) as scratch:
+        labelled(next(blocks), {}).to_netcdf(scratch, engine="netcdf4", unlimited_dims=[dimension])
+        with netCDF4.Dataset(scratch, "a") as file:
+            for block in blocks:
+                start = len(file.dimensions[dimension])
+                for name, variable in block.data_vars.items():
+                    file.variables[str(name)][start : start + block.sizes[dimension]] = variable.values
+
+
+def read_dataset(path: Path) -> xr.Dataset:
+    try:
+        dataset = xr.load_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Run the study again to rebuild it.") from None
+    if dataset.attrs.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path}: This version of cardiuq did not write it. Run the study again.")
+    return dataset

@@ -1,0 +1,18 @@
+"""Settings for every test: repeatable properties, and one BLAS thread for each process."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+for library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+settings.register_profile(
+    "cardiuq",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("cardiuq")
