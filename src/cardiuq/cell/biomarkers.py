@@ -75,12 +75,16 @@ class Beat:
         status = np.full(len(voltage), OK, dtype=object)
         for name, found in faults.items():
             status[found] = name
-        status[~self.rested & (self.voltage.at(end) > self.scale.resting)] = NO_REPOLARISATION
+        status[~self.rested & ~self.recovers] = NO_REPOLARISATION
         return status
 
     @cached_property
     def rested(self) -> np.ndarray:
         return self.v_rest <= self.scale.resting
+
+    @cached_property
+    def recovers(self) -> np.ndarray:
+        return self.voltage.at(self.end_ms) <= self.scale.resting
 
     @cached_property
     def excited(self) -> np.ndarray:

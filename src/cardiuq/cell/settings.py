@@ -33,7 +33,7 @@ class Stimulus(Settings):
 class SteadyState(Settings):
     """When to stop pacing."""
 
-    tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-6
     """The largest change of any state per beat, as a share of the largest size it has had."""
     max_beats: Beats = 10_000
 
@@ -62,7 +62,7 @@ class Protocol(Settings):
     """Beats at each cycle length; 50 unless `steady_state` is given."""
     steady_state: SteadyState | bool = False
     """Pace until the state repeats itself."""
-    s2: Milliseconds | Annotated[list[Milliseconds], Field(min_length=1, max_length=1000)] | None = None
+    s2: Annotated[list[Milliseconds], Field(min_length=1, max_length=1000)] | None = None
     """Coupling intervals of a premature beat, each tried from the end of the steady pacing."""
     duration: Milliseconds | None = None
     """The whole time simulated, with `times` (default: 1000 past the last) or `spontaneous` (20000)."""

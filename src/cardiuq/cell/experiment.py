@@ -1,0 +1,167 @@
+"""One protocol on one model: what it can measure, and measuring it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cardiuq.cell.biomarkers import CALCIUM_UNITS, NO_REPOLARISATION, STANDARD, VOLTAGE_UNITS, family
+from cardiuq.cell.pacing import Outcome, Pacer, pace_steadily
+from cardiuq.cell.probes import Probe
+from cardiuq.cell.restitution import NO_CAPTURE, premature_beat, refractory_period, steepest_slope
+from cardiuq.cell.settings import Protocol, SteadyState
+from cardiuq.cell.solver import Solver
+from cardiuq.cell.spontaneous import beat_freely
+from cardiuq.compiler.equations import Pulse
+from cardiuq.compiler.model import VOLTAGE
+from cardiuq.core.arrays import FloatArray, TextArray
+from cardiuq.core.runs import OK, Trace
+
+NO_CALCIUM_TRANSIENT = "no_calcium_transient"
+_AT = "_at_"
+# Why a biomarker can be missing from a run that is otherwise normal.
+_REASONS = {"cadNN": NO_CALCIUM_TRANSIENT, "restitution_slope": NO_CAPTURE, "refractory_period": NO_CAPTURE}
+
+Measured = tuple[FloatArray, TextArray]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A protocol that has been checked against its model. `pulse` is None for spontaneous beating."""
+
+    protocol: Protocol
+    solver: Solver
+    pulse: Pulse | None
+    tolerance: float
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """The unit of everything that can be measured, by `family`."""
+        model, protocol = self.solver.model, self.protocol
+        calcium = model.equations.variables[model.calcium].unit if model.calcium else ""
+        known = VOLTAGE_UNITS | (CALCIUM_UNITS if model.calcium else {})
+        of_beat = {name: unit.format(V=model.range.unit, Ca=calcium) for name, unit in known.items()}
+        if protocol.spontaneous:
+            return of_beat | {"cycle_length": "ms"}
+        alternans = {"alternans": "ms"} if not protocol.times and protocol.beats != 1 else {}
+        if protocol.cycle_lengths:
+            of_beat |= alternans
+        units = of_beat | alternans | ({"refractory_period": "ms"} if protocol.cycle_length else {})
+        units |= {
+            name + _suffix(interval): unit for interval in self._intervals for name, unit in of_beat.items()
+        }
+        return units | ({"restitution_slope": "1"} if len(self._intervals) > 1 else {})
+
+    def unit(self, biomarker: str) -> str | None:
+        name, at, interval = biomarker.partition(_AT)
+        return self.units.get(family(name) + at + interval)
+
+    @property
+    def standard(self) -> list[str]:
+        """What is measured when nothing is named. It costs no further simulation."""
+        special = [name for name in ("cycle_length", "restitution_slope") if name in self.units]
+        return [*STANDARD, *special, *(f"apd90{_suffix(interval)}" for interval in self._intervals)]
+
+    @property
+    def last_beat_ms(self) -> float:
+        """How long the measured beat is followed; for a spontaneous one, in traces."""
+        protocol = self.protocol
+        if protocol.times:
+            return protocol.duration - protocol.times[-1] if protocol.duration else 1000.0
+        return protocol.cycle_lengths[-1] if protocol.cycle_lengths else protocol.cycle_length or 3000.0
+
+    def run(
+        self, points: FloatArray, biomarkers: Sequence[str], traces: Mapping[str, FloatArray]
+    ) -> tuple[dict[str, Measured], dict[str, Trace]]:
+        """Return each biomarker's values and statuses, and each variable at the given times of the last beat."""
+        needs_calcium = any(family(name.partition(_AT)[0]) in CALCIUM_UNITS for name in biomarkers)
+        calcium = self._probe(self.solver.model.calcium or "") if needs_calcium else None
+        probes = [*map(self._probe, traces), *filter(None, [calcium])]
+        watched = list(dict.fromkeys([VOLTAGE, *(state for probe in probes for state in probe.states)]))
+        pacer = Pacer(self.solver, points, self.pulse, self.tolerance, watched, calcium)
+        outcomes, derived = self._perform(pacer, biomarkers)
+        measured = {}
+        for biomarker in biomarkers:
+            name, at, interval = biomarker.partition(_AT)
+            outcome = outcomes[at + interval]
+            values = derived[name] if name in derived else outcome.measure(name)
+            reason = np.where(
+                outcome.status == OK, _REASONS.get(family(name), NO_REPOLARISATION), outcome.status
+            )
+            measured[biomarker] = values, np.where(np.isfinite(values), OK, reason)
+        last = outcomes[""]
+        start, length = last.beat.start_ms, np.subtract(last.beat.end_ms, last.beat.start_ms)
+        sampled = {
+            name: self._probe(name).sample(last.sweep, points, start, time) for name, time in traces.items()
+        }
+        return measured, {
+            name: Trace(time, np.where(time <= length[:, None] + 1e-9, sampled[name], np.nan))
+            for name, time in traces.items()
+        }
+
+    def _perform(
+        self, pacer: Pacer, biomarkers: Sequence[str]
+    ) -> tuple[dict[str, Outcome], dict[str, FloatArray]]:
+        """Return the outcomes by their suffix, and the biomarkers that are not of one beat."""
+        protocol = self.protocol
+        if protocol.spontaneous:
+            outcome, cycle_length = beat_freely(pacer, protocol.duration or 20_000.0)
+            return {"": outcome}, {"cycle_length": np.where(outcome.status == OK, cycle_length, np.nan)}
+        if protocol.times:
+            cells = pacer.pace(pacer.rest(pacer.start(), protocol.times[0]), np.diff(protocol.times))
+            return {"": pacer.record(cells, self.last_beat_ms)[1]}, {}
+        return self._dynamic(pacer) if protocol.cycle_lengths else self._steady(pacer, biomarkers)
+
+    def _dynamic(self, pacer: Pacer) -> tuple[dict[str, Outcome], dict[str, FloatArray]]:
+        cells, outcomes = pacer.start(), {}
+        for cycle_length in self._intervals:
+            train = pace_steadily(pacer, cells, cycle_length, self._until)
+            cells, outcomes[_suffix(cycle_length)] = train.after_last, train.outcome
+        apd = [outcome.measure("apd90") for outcome in outcomes.values()]
+        diastolic = [
+            cycle_length - duration for cycle_length, duration in zip(self._intervals, apd, strict=True)
+        ]
+        slope = np.where(cells.alive, steepest_slope(diastolic, apd), np.nan)
+        return outcomes | {"": train.outcome}, {"restitution_slope": slope}
+
+    def _steady(
+        self, pacer: Pacer, biomarkers: Sequence[str]
+    ) -> tuple[dict[str, Outcome], dict[str, FloatArray]]:
+        cycle_length = self.last_beat_ms
+        train = pace_steadily(pacer, pacer.start(), cycle_length, self._until)
+        length = max(cycle_length, 1000.0)
+        premature = [premature_beat(pacer, train, interval, length) for interval in self._intervals]
+        derived = {}
+        if len(premature) > 1:
+            repolarised = train.outcome.beat.repolarisation_ms(90)
+            diastolic = [
+                s2 + o.beat.upstroke_ms - repolarised
+                for s2, o in zip(self._intervals, premature, strict=True)
+            ]
+            derived["restitution_slope"] = steepest_slope(diastolic, [o.measure("apd90") for o in premature])
+        if "refractory_period" in biomarkers:
+            derived["refractory_period"] = refractory_period(pacer, train, cycle_length)
+        return dict(zip(map(_suffix, self._intervals), premature, strict=True)) | {"": train.outcome}, derived
+
+    @property
+    def _intervals(self) -> Sequence[float]:
+        return self.protocol.cycle_lengths or self.protocol.s2 or ()
+
+    @property
+    def _until(self) -> int | SteadyState:
+        steady = self.protocol.steady_state
+        return SteadyState() if steady is True else steady or self.protocol.beats or 50
+
+    def _probe(self, name: str) -> Probe:
+        return Probe.of(self.solver.system, name)
+
+
+def sample_times(length_ms: float, dt_ms: float) -> FloatArray:
+    """Return i * dt, up to and including the end."""
+    return dt_ms * np.arange(math.floor(length_ms / dt_ms + 1e-9) + 1)
+
+
+def _suffix(interval_ms: float) -> str:
+    return f"{_AT}{interval_ms:.10g}"

@@ -1,0 +1,214 @@
+"""One adaptive step of RODAS4 for every lane, as a program for the compiler.
+
+The method is the six-stage, stiffly accurate Rosenbrock method of order 4(3) in Hairer and Wanner, Solving
+Ordinary Differential Equations II, section IV.7, in its transformed form:
+
+    (I / (GAMMA h) - J) k_i = f(y + sum_j A_ij k_j) + sum_j C_ij k_j / h
+
+The last row of A gives the new state, and the last stage is the error estimate.
+"""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from cardiuq.compiler.economise import economise
+from cardiuq.compiler.emit import Program, Routine, hoist, row
+from cardiuq.compiler.equations import PACE, TIME
+from cardiuq.compiler.graph import COMPARISONS, Node, reachable, substitute
+from cardiuq.compiler.jacobian import Factors, factorise, jacobian
+from cardiuq.compiler.model import System
+from cardiuq.compiler.singularities import remove_singularities
+from cardiuq.compiler.voltage import VoltageRange
+
+GAMMA = 0.25
+_A5 = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
+A = (
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    _A5,
+    (*_A5, 1.0),
+    (*_A5, 1.0, 1.0),
+)
+C = (
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160),
+    (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
+)
+_D2 = np.array(
+    [10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568823, 1.025137723295662, 0]
+)
+_D3 = np.array(
+    [-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386, -6.594389125716872, 0]
+)
+# The dense output is y + c1 s + c2 s^2 + c3 s^3 for s from 0 to 1, with (c1, c2, c3) = DENSE k.
+DENSE = np.array([A[-1] + _D2, _D3 - _D2, -_D3])
+ORDER = 4
+STAGES = len(A)
+
+# The workspace: rows for each lane's step, then a block of rows for each state, then the rest.
+LEFT, PROPOSED, LEVEL, TOLERANCE, TAKEN, LAST_STEP, LAST_ERROR, _STEP, _RATE, _VALID, FIRST_STATE = range(11)
+VALUE, LARGEST, _ARGUMENT, _HISTORY, FIRST_STAGE = range(5)
+BLOCK = FIRST_STAGE + STAGES
+NEWEST = BLOCK - 1
+
+# A step may cross a jump that depends on time alone only if it is this short.
+_EDGE_MS = 1e-5
+
+
+def first_parameter(n_states: int) -> int:
+    return FIRST_STATE + BLOCK * n_states
+
+
+def build(system: System, n_parameters: int, scale: VoltageRange) -> tuple[Program, dict[str, Any]]:
+    """Return the functions `start` and `step`, and notes on the workspace.
+
+    With the parameters in place, `start` sets the initial state and the `static` rows that `step` reads.
+    `step` then tries a step of `PROPOSED` ms, or `LEFT` if that is less, and sets `TAKEN` to its length, or to 0.
+    """
+    stepper = _Stepper(system, n_parameters, scale)
+    linearise, stage = stepper.linearise_and_stage()
+    step = [linearise]
+    for i in range(STAGES - 1):
+        step += [stepper.combine(i), stage]
+    prepare, step = hoist([*step, stepper.finish()], stepper.free)
+    start = Routine({**dict(zip(stepper.rows(VALUE), stepper.initial, strict=True)), **prepare.stores})
+    notes = {
+        "rows": next(stepper.free),
+        "states": [y.name for y in system.states],
+        "static": list(prepare.stores),
+    }
+    return {"start": [start], "step": step}, notes
+
+
+class _Stepper:
+    def __init__(self, system: System, n_parameters: int, scale: VoltageRange) -> None:
+        self.graph = graph = system.graph
+        self.scale, self.n = scale, len(system.states)
+        self.clock = self.n - 1 if system.states[-1].name == TIME else None
+        self.free = count(first_parameter(self.n) + n_parameters)
+        self.y = self.read(VALUE)
+        rows = dict(zip(system.states, self.y, strict=True)) | {graph.input(PACE): self.row(LEVEL)}
+        rows |= {
+            graph.input(i, static=True): self.row(first_parameter(self.n) + i, True)
+            for i in range(n_parameters)
+        }
+        self.initial = substitute(system.initial, rows)
+        self.rates = economise(remove_singularities(substitute(system.rates, rows)))
+
+    def row(self, number: int, static: bool = False) -> Node:
+        return row(self.graph, number, static=static)
+
+    def rows(self, offset: int) -> list[int]:
+        return [FIRST_STATE + BLOCK * i + offset for i in range(self.n)]
+
+    def read(self, offset: int) -> list[Node]:
+        return [self.row(number) for number in self.rows(offset)]
+
+    def linearise_and_stage(self) -> tuple[Routine, Routine]:
+        """Return the routine that factorises the matrix and takes the first stage, and that of later stages."""
+        left, proposed = self.row(LEFT), self.row(PROPOSED)
+        h = (left < 1.1 * proposed).select(left, proposed)
+        shift = 1.0 / h / GAMMA
+        # An infinite slope, as of a square root at 0, is left to the error control.
+        matrix = {at: -_finite(slope) for at, slope in jacobian(self.rates, self.y).items()}
+        matrix |= {(i, i): shift + matrix.get((i, i), 0.0) for i in range(self.n)}
+        factors = factorise(matrix)
+        kept = {entry: next(self.free) for entry in factors.entries.values() if not entry.static}
+        first = dict(zip(self.rows(NEWEST), factors.solve(self.rates), strict=True))
+        stores = {_STEP: h, _RATE: 1.0 / h} | {number: entry for entry, number in kept.items()} | first
+        stores[_VALID] = self._sound(factors, shift).select(1.0, 0.0)
+
+        stored = {
+            at: self.row(kept[entry]) if entry in kept else entry for at, entry in factors.entries.items()
+        }
+        rates = substitute(self.rates, dict(zip(self.y, self.read(_ARGUMENT), strict=True)))
+        right = [
+            rate + history * self.row(_RATE) for rate, history in zip(rates, self.read(_HISTORY), strict=True)
+        ]
+        later = dict(zip(self.rows(NEWEST), Factors(factors.order, stored).solve(right), strict=True))
+        return Routine(stores), Routine(later)
+
+    def _sound(self, factors: Factors, shift: Node) -> Node:
+        """Refuse a tiny pivot, and a negative determinant, at which the method would damp a growing mode."""
+        relative = [factors.entries[i, i] * shift for i in range(self.n)]
+        size = self.graph.total(pivot * pivot for pivot in relative)
+        return (size < 1e12) & ~(self.graph.product(relative) < 0.0)
+
+    def combine(self, i: int) -> Routine:
+        """File stage `i` and form the sums that the next one needs, in a loop over the states."""
+        k = [self.row(FIRST_STATE + offset) for offset in (*range(FIRST_STAGE, FIRST_STAGE + i), NEWEST)]
+        stores = {
+            FIRST_STAGE + i: k[-1],
+            _ARGUMENT: self.graph.total([self.y[0], *(a * kj for a, kj in zip(A[i], k, strict=True))]),
+            _HISTORY: self.graph.total(c * kj for c, kj in zip(C[i], k, strict=True)),
+        }
+        return Routine({FIRST_STATE + offset: node for offset, node in stores.items()}, self.n, BLOCK)
+
+    def finish(self) -> Routine:
+        """Accept or reject the step, and propose the next."""
+        h, largest, errors = self.row(_STEP), self.read(LARGEST), self.read(NEWEST)
+        new = [argument + error for argument, error in zip(self.read(_ARGUMENT), errors, strict=True)]
+        # Each state is judged against its own size, with a floor set by the largest that it has been.
+        sizes = [
+            abs(y) + abs(after) + 0.02 * most for y, after, most in zip(self.y, new, largest, strict=True)
+        ]
+        sizes[0] = self.graph.number(0.3 * self.scale.span)
+        squares = self.graph.total((error / size) ** 2 for error, size in zip(errors, sizes, strict=True))
+        error = (squares.apply("sqrt") / self.row(TOLERANCE)).capped(1e6)
+        error = (self.row(_VALID) > 0.0).select(error.floored(1e-6), 1e2)
+        jumps = self._crosses_jump(new) & (h > _EDGE_MS)
+        accept = (error <= 1.0) & ~jumps
+        stores = {
+            at: accept.select(after, y) for at, after, y in zip(self.rows(VALUE), new, self.y, strict=True)
+        }
+        stores |= {
+            at: abs(y).floored(most)
+            for at, y, most in zip(self.rows(LARGEST), stores.values(), largest, strict=True)
+        }
+        taken = accept.select(h, 0.0)
+        stores |= {
+            PROPOSED: h * jumps.select(0.5, self._growth(h, error, accept)),
+            LAST_STEP: accept.select(h, self.row(LAST_STEP)),
+            LAST_ERROR: accept.select(error.floored(0.01), self.row(LAST_ERROR)),
+            LEFT: self.row(LEFT) - taken,
+            TAKEN: taken,
+        }
+        return Routine(stores)
+
+    def _growth(self, h: Node, error: Node, accept: Node) -> Node:
+        """Gustafsson's predictive controller: it slows down in time as the error climbs from step to step."""
+
+        def root(x: Node) -> Node:
+            return x.apply("sqrt").apply("sqrt") if ORDER == 4 else x ** (1 / ORDER)
+
+        plain = 0.9 / root(error)
+        trend = (h / self.row(LAST_STEP) * root(self.row(LAST_ERROR) / error)).capped(1.0)
+        growth = accept.select(plain * trend, plain * 1.0).floored(0.2)
+        return growth.capped((self.row(TAKEN) > 0.0).select(6.0, 1.0))
+
+    def _crosses_jump(self, new: Sequence[Node]) -> Node:
+        """Say whether a comparison or rounding of the time changes during the step."""
+        crosses = self.graph.number(0.0)
+        if self.clock is None:
+            return crosses
+        time = self.y[self.clock]
+        edges = [node for node in reachable(self.rates) if node.op in {*COMPARISONS, "floor", "ceil"}]
+        edges = [
+            edge for edge in edges if [n for n in reachable([edge]) if not n.static and not n.args] == [time]
+        ]
+        for before, after in zip(edges, substitute(edges, {time: new[self.clock]}), strict=True):
+            if before.op in COMPARISONS:
+                before, after = before.select(1.0, 0.0), after.select(1.0, 0.0)
+            crosses |= ~before.apply("equal", after)
+        return crosses
+
+
+def _finite(node: Node) -> Node:
+    factor, rest = node.split()
+    return factor * (abs(rest) < np.inf).select(rest, 0.0)

@@ -1,0 +1,188 @@
+"""The `cell` simulator: a model, protocols and parameters, checked against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from pathlib import Path
+
+import numpy as np
+
+from cardiuq.cell.biomarkers import NO_ACTION_POTENTIAL
+from cardiuq.cell.experiment import sample_times
+from cardiuq.cell.library import load_model
+from cardiuq.cell.planning import baseline_point, default_protocol, plan
+from cardiuq.cell.settings import CellSettings, Target
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.files import digest
+from cardiuq.core.runs import OK, Runs, Trace
+
+# Raise this whenever a change to the solver or the biomarkers alters results: stored runs are keyed by it.
+ENGINE_VERSION = 1
+# Cells are simulated so many at a time, which bounds the memory that their dense output takes.
+_CHUNK, _CHUNK_WITH_MUCH_OUTPUT = 1024, 128
+
+
+class CellSimulator:
+    """Runs every protocol on each point. `targets` says what each parameter does, in the order of the columns."""
+
+    def __init__(
+        self,
+        settings: CellSettings,
+        targets: Mapping[str, Target] | None = None,
+        outputs: Sequence[str] | None = None,
+        folder: Path = Path(),
+    ) -> None:
+        targets = targets or {}
+        self.model = model = load_model(settings, folder)
+        self.parameters = tuple(targets)
+        self.baseline = baseline_point(model, targets)
+        protocols = settings.protocols or {"paced": default_protocol(model)}
+        self._experiments = {
+            name: plan(model, name, protocol, targets, settings.tolerance)
+            for name, protocol in protocols.items()
+        }
+        self._identity = [
+            (
+                name,
+                experiment.solver.model.fingerprint,
+                experiment.protocol.model_dump(),
+                experiment.tolerance,
+            )
+            for name, experiment in self._experiments.items()
+        ]
+        self._standard = self._locate_all(None)
+        self._wanted = self._standard if outputs is None else self._locate_all(outputs)
+        self.outputs = tuple(self._wanted)
+        self._traces = {
+            self._label(name, variable): (name, variable, sample_times(experiment.last_beat_ms, traces.dt))
+            for name, experiment in self._experiments.items()
+            if (traces := experiment.protocol.traces)
+            for variable in traces.variables
+        }
+        self._parameter_units = {
+            name: "1" if target.mode == "scales" else model.equations.variables[target.names[0]].unit
+            for name, target in targets.items()
+        }
+        self._require_stimulus_if_silent(settings)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(["cell", ENGINE_VERSION, self.parameters, self._identity, list(self._traces)])
+
+    @property
+    def units(self) -> dict[str, str]:
+        return self._units(self._wanted)
+
+    def with_voltage_traces(self) -> CellSimulator:
+        """Return a simulator whose traces are each protocol's last action potential, named `voltage`."""
+        traced = copy(self)
+        traced._traces = {}
+        for name in dict.fromkeys(protocol for protocol, _ in self._wanted.values()):
+            length = min(self._experiments[name].last_beat_ms, 3000.0)
+            times = sample_times(length, min(1.0, length / 500))
+            traced._traces[self._label(name, "voltage")] = (name, self.model.voltage.variable, times)
+        return traced
+
+    def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
+        """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""
+        points = np.asarray(points, dtype=float)
+        if points.ndim != 2 or points.shape[1] != len(self.parameters):
+            raise ValueError(f"Need points of shape (n_runs, {len(self.parameters)}); got {points.shape}.")
+        used = {protocol for protocol, *_ in (*self._wanted.values(), *self._traces.values())}
+        columns = self._wanted | {name: at for name, at in self._standard.items() if spare and at[0] in used}
+        n = len(points)
+        traces = {name: Trace(time, np.empty((n, len(time)))) for name, (_, _, time) in self._traces.items()}
+        status = np.empty(n, dtype=object)
+        runs = Runs(
+            self.parameters,
+            points,
+            tuple(columns),
+            np.empty((n, len(columns))),
+            status,
+            self._units(columns),
+            traces,
+        )
+        lengthy = traces or any(
+            e.protocol.spontaneous or len(e.standard) > 20 for e in self._experiments.values()
+        )
+        size = _CHUNK_WITH_MUCH_OUTPUT if lengthy else _CHUNK
+        for first in range(0, n, size):
+            self._fill(runs.take(slice(first, first + size)), columns, used)
+        return runs
+
+    def _fill(self, runs: Runs, columns: Mapping[str, tuple[str, str]], used: set[str]) -> None:
+        """Write the results into a view of the whole batch."""
+        results = {
+            name: self._experiments[name].run(
+                runs.points,
+                [biomarker for protocol, biomarker in columns.values() if protocol == name],
+                {variable: time for protocol, variable, time in self._traces.values() if protocol == name},
+            )
+            for name in used
+        }
+        runs.status[:] = OK
+        for column, (output, (protocol, biomarker)) in reversed(list(enumerate(columns.items()))):
+            runs.values[:, column], status = results[protocol][0][biomarker]
+            if output in self._wanted:
+                failed = np.isnan(runs.values[:, column])
+                for name in set(status[failed]):
+                    runs.status[failed & (status == name)] = name
+        for name, (protocol, variable, _) in self._traces.items():
+            runs.traces[name].values[:] = results[protocol][1][variable].values
+
+    def _label(self, protocol: str, name: str) -> str:
+        return name if len(self._experiments) == 1 else f"{protocol}.{name}"
+
+    def _locate_all(self, outputs: Sequence[str] | None) -> dict[str, tuple[str, str]]:
+        """Return each output's protocol and biomarker."""
+        if outputs is not None:
+            return {output: self._locate(output, index) for index, output in enumerate(outputs)}
+        experiments = self._experiments.items()
+        return {self._label(name, marker): (name, marker) for name, e in experiments for marker in e.standard}
+
+    def _locate(self, output: str, index: int) -> tuple[str, str]:
+        protocol, _, biomarker = output.partition(".")
+        if protocol not in self._experiments and len(self._experiments) == 1:
+            protocol, biomarker = next(iter(self._experiments)), output
+        if protocol in self._experiments and self._experiments[protocol].unit(biomarker) is not None:
+            return protocol, biomarker
+        known = [
+            self._label(name, marker.replace("NN", "90"))
+            for name, e in self._experiments.items()
+            for marker in e.units
+        ]
+        if protocol not in self._experiments:
+            hint = f"Write <protocol>.<biomarker>, where the protocols are {', '.join(self._experiments)}."
+        elif biomarker.startswith(("ca_", "cad")) and not self.model.calcium:
+            hint = "Name the cytosolic calcium with simulator.calcium."
+        else:
+            measures = [name for name in self._experiments[protocol].units if "_at_" not in name]
+            hint = f"{suggest(output, known)} Protocol {protocol!r} measures {', '.join(measures)}.".strip()
+        raise InputError(f"There is no output {output!r}. {hint}", key=("outputs", index))
+
+    def _units(self, columns: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+        units = self._parameter_units | {
+            output: self._experiments[protocol].unit(biomarker) or ""
+            for output, (protocol, biomarker) in columns.items()
+        }
+        for name, (_, variable, _) in self._traces.items():
+            is_voltage = variable == self.model.voltage.variable
+            units[name] = (
+                self.model.range.unit if is_voltage else self.model.equations.variables[variable].unit
+            )
+        return {name: unit for name, unit in units.items() if unit}
+
+    def _require_stimulus_if_silent(self, settings: CellSettings) -> None:
+        """A protocol left without a stimulus is taken as spontaneous, which is wrong for a cell that never beats."""
+        for name, experiment in self._experiments.items():
+            asked = settings.protocols.get(name)
+            if experiment.protocol.spontaneous and not (asked and asked.spontaneous):
+                _, status = experiment.run(self.baseline[None], ["v_peak"], {})[0]["v_peak"]
+                if status[0] == NO_ACTION_POTENTIAL:
+                    raise InputError(
+                        f"{self.model.name} has no stimulus and does not beat by itself. Give the protocol a "
+                        "cycle_length and a stimulus, such as {amplitude: 40, duration: 1}.",
+                        key=("simulator", "protocols", name),
+                    )

@@ -1,0 +1,139 @@
+"""Advancing a batch of cells in time with a model's compiled kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cardiuq.cell import lanes, rosenbrock
+from cardiuq.cell.curves import Curves
+from cardiuq.cell.rosenbrock import BLOCK, FIRST_STATE, LARGEST, VALUE
+from cardiuq.compiler import machine
+from cardiuq.compiler.equations import TIME
+from cardiuq.compiler.model import CellModel, System
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
+
+# What a state that starts at 0 is taken to have reached, until it does reach more.
+_SMALLEST_SIZE = 1e-9
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A batch in mid-protocol: for each cell, the states, the largest size of each so far, then constants."""
+
+    memory: FloatArray
+    alive: BoolArray
+    time_ms: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.alive)
+
+    def only(self, wanted: BoolArray) -> Cells:
+        """Return the same cells, of which only the wanted will be advanced."""
+        return replace(self, alive=self.alive & wanted)
+
+    def updated(self, wanted: BoolArray, other: Cells) -> Cells:
+        """Return these cells, with the wanted ones as they are in `other`."""
+        return Cells(
+            np.where(wanted[:, None], other.memory, self.memory),
+            np.where(wanted, other.alive, self.alive),
+            np.where(wanted, other.time_ms, self.time_ms),
+        )
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The kernel of one model, in which `n_parameters` are left open."""
+
+    model: CellModel
+    n_parameters: int
+    pace_is_rate: bool
+
+    @cached_property
+    def system(self) -> System:
+        return self.model.system(pace_is_rate=self.pace_is_rate)
+
+    @cached_property
+    def _code(self) -> machine.MachineCode:
+        def build() -> Any:
+            # A graph of its own, so that the code does not depend on what else has been built.
+            system = self.model.system(pace_is_rate=self.pace_is_rate)
+            return rosenbrock.build(system, self.n_parameters, self.model.range)
+
+        return machine.load(
+            [
+                "step",
+                self.model.fingerprint,
+                self.n_parameters,
+                self.pace_is_rate,
+            ],
+            build,
+        )
+
+    @property
+    def states(self) -> list[Hashable]:
+        return self._code.notes["states"]
+
+    @cached_property
+    def _rows(self) -> IntArray:
+        blocks = FIRST_STATE + BLOCK * np.arange(len(self.states))
+        return np.concatenate([blocks + VALUE, blocks + LARGEST, self._code.notes["static"]]).astype(np.int64)
+
+    def start(self, points: FloatArray) -> Cells:
+        """Return cells in their initial state, one for each row of (n_cells, n_parameters)."""
+        n, code = len(self.states), self._code
+        parameters = rosenbrock.first_parameter(n) + np.arange(self.n_parameters)
+        work = lanes.workspace(code.notes["rows"])
+        memory = lanes.apply(
+            code.address("start"), work, parameters, np.array(points, float, order="C"), self._rows
+        )
+        memory[:, n : 2 * n] = np.maximum(np.abs(memory[:, :n]), _SMALLEST_SIZE)
+        return Cells(memory, np.isfinite(memory[:, :n]).all(axis=1), np.zeros(len(memory)))
+
+    def drift(self, before: Cells, after: Cells) -> FloatArray:
+        """Return each cell's greatest change of a state, as a share of the largest size that the state has had."""
+        n = len(self.states)
+        change = np.abs(after.memory[:, :n] - before.memory[:, :n]) / after.memory[:, n : 2 * n]
+        return change[:, [name != TIME for name in self.states]].max(axis=1)
+
+    def advance(
+        self,
+        cells: Cells,
+        durations_ms: ArrayLike,
+        levels: ArrayLike,
+        tolerance: float,
+        watch: Sequence[int] = (),
+    ) -> tuple[Cells, list[Curves]]:
+        """Go through segments of constant stimulus; return the cells, and the curve of each watched state.
+
+        `durations_ms` is (n_segments,) or (n_cells, n_segments). Curves start at time 0, and are empty for a
+        cell that is not alive at the end.
+        """
+        memory, watched = cells.memory.copy(), np.array(watch, dtype=np.int64)
+        schedule = np.array(durations_ms, float, order="C", ndmin=2), np.array(levels, float)
+        step, work = self._code.address("step"), lanes.workspace(self._code.notes["rows"])
+        alive, logs = np.zeros(len(cells), dtype=bool), [np.empty((0, 3 + 4 * len(watch)))]
+        # A cell that fails gets one more try, with shorter steps and just off any 0/0 point that it began on.
+        for attempt in (tolerance, tolerance / 100):
+            todo = np.flatnonzero(cells.alive & ~alive)
+            if len(todo):
+                memory[todo, 0] += 1e-8 * self.model.range.span * (attempt < tolerance)
+                finished, log, steps = lanes.advance(
+                    step, work, memory, self._rows, todo, *schedule, attempt, watched
+                )
+                logs.append(log if finished[todo].all() else log[finished[log[:, 0].astype(int)]])
+                alive |= finished
+        log = np.concatenate(logs)
+        owners = log[:, 0].astype(np.min_scalar_type(len(cells)))
+        log = log[np.argsort(owners, kind="stable")]
+        offsets = np.concatenate([[0], np.bincount(owners, minlength=len(cells)).cumsum()])
+        curves = [
+            Curves(offsets, np.hstack([log[:, 1:3], log[:, 3 + 4 * j : 7 + 4 * j]]))
+            for j in range(len(watch))
+        ]
+        return Cells(memory, alive, cells.time_ms + schedule[0].sum(axis=1)), curves
