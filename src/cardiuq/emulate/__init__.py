@@ -1,0 +1,1 @@
+"""Validated stand-ins for a simulator: its outputs, and where it fails."""

@@ -1,0 +1,153 @@
+"""A Gaussian process of one output that carries its own validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
+from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
+from cardiuq.emulate.warp import Warp, candidate_warps
+from cardiuq.gp.kernels import Kernel
+from cardiuq.gp.likelihood import maximise_likelihood
+from cardiuq.gp.model import Hyperparameters, Trend
+from cardiuq.gp.posterior import Posterior
+from cardiuq.gp.threads import one_thread
+
+FEWEST_RUNS = 8
+_MOST_TUNING_RUNS = 300
+"""The search for hyperparameters costs n^3 at every step, and more runs than this change them little."""
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """Predicts one output from (n, n_inputs) `x` and (n,) `y`.
+
+    The process models `warp.forward(y)`, its *latent* scale. `floor` is a latent variance that is added
+    everywhere, so that errors of rounding size fail no check.
+    """
+
+    x: FloatArray
+    y: FloatArray
+    hyperparameters: Hyperparameters
+    warp: Warp
+    floor: float
+    validation: Validation
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return Posterior(self.x, self.warp.forward(self.y), self.hyperparameters)
+
+    @property
+    def usable(self) -> bool:
+        return self.validation.verdict != LEFT_OUT
+
+    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the mean and the widened variance of new runs, each (n_points,)."""
+        return self.warp.moments(self.posterior.mean(x), self.latent_variance(x))
+
+    def latent_variance(self, x: FloatArray, *, bound: bool = False) -> FloatArray:
+        """Return the widened variance on the latent scale, or with `bound` a quick upper bound on it."""
+        variance = self.posterior.variance_bound(x) if bound else self.posterior.variance(x)
+        return self.validation.widening**2 * (variance + self.floor)
+
+    def widened(self, factor: float, reason: str) -> Emulator:
+        widening = self.validation.widening * factor
+        return replace(
+            self, validation=replace(self.validation, verdict=WIDENED, reason=reason, widening=widening)
+        )
+
+
+@one_thread()
+def fit_emulator(
+    x: FloatArray,
+    y: FloatArray,
+    rng: np.random.Generator,
+    *,
+    kernel: Kernel = "matern52",
+    checked: BoolArray | None = None,
+    focus: float | None = None,
+    resolution: float = 0.0,
+) -> Emulator:
+    """Fit, validate and, if need be, widen an emulator of finite values `y`.
+
+    `checked` marks the runs that lie where it will be used; by default all do. `focus` is the value near which
+    accuracy matters most; by default the median. Errors below `resolution`, in the output's unit, are ignored.
+    """
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        raise ValueError("An emulator needs finite inputs and values. Leave out the runs that failed.")
+    checked = np.ones(len(y), dtype=bool) if checked is None else checked
+    if checked.sum() < FEWEST_RUNS:
+        reason = f"Only {checked.sum()} runs could check it, and it needs {FEWEST_RUNS}."
+        unfitted = Hyperparameters(kernel, "linear", np.ones(x.shape[1]), 1.0)
+        return Emulator(x, y, unfitted, Warp(), 0.0, Validation.untested(reason))
+
+    order = np.concatenate([rng.permutation(np.flatnonzero(rows)) for rows in (checked, ~checked)])
+    task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()))
+    best = task.fit(Warp())
+    if _has_long_tails(best):
+        for warp in candidate_warps(y, float(np.median(y)) if focus is None else focus):
+            warped = task.fit(warp)
+            if _score(warped) > _score(best) + 0.1:
+                best = warped
+    return best
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """One output's runs. `order` is random, with the checked runs first; its head is held out."""
+
+    x: FloatArray
+    y: FloatArray
+    kernel: Kernel
+    checked: BoolArray
+    order: IntArray
+    resolution: float
+
+    def fit(self, warp: Warp) -> Emulator:
+        x, latent = self.x, warp.forward(self.y)
+        floor = (self.resolution / warp.stretch(self.y).max() + 1e-9 * np.ptp(latent) + 1e-130) ** 2
+        held, rest = np.split(self.order, [min(max(self.checked.sum() // 5, 2), 100)])
+
+        tuning = rest[:_MOST_TUNING_RUNS]
+        hyperparameters = maximise_likelihood(x[tuning], latent[tuning], kernel=self.kernel)
+        blind = Posterior(x[rest], latent[rest], hyperparameters)
+        residuals = latent[held] - blind.mean(x[held])
+        covariance = blind.covariance(x[held]) + floor * np.eye(len(held))
+        held_out = HeldOut.of(residuals, covariance, len(rest) - len(Trend.of(x[rest], "linear").offset))
+
+        if len(rest) < _MOST_TUNING_RUNS:
+            hyperparameters = maximise_likelihood(x, latent, kernel=self.kernel, start=hyperparameters)
+        mean, variance = Posterior(x, latent, hyperparameters).leave_one_out()
+        sd = np.sqrt(variance + floor)
+        errors = ((latent - mean) / sd)[self.checked]
+        # A surprise among the held-out runs has already raised the final fit's variance; count it once.
+        surprise = residuals / np.maximum(np.sqrt(covariance.diagonal()), sd[held])
+        predicted = warp.inverse(mean[self.checked])
+        validation = Validation(
+            *judge(errors, surprise, held_out.p_value),
+            simulated=self.y[self.checked],
+            loo_mean=predicted,
+            loo_sd=sd[self.checked] * warp.stretch(predicted),
+            loo_errors=errors,
+            held_out=held_out,
+        )
+        return Emulator(x, self.y, hyperparameters, warp, float(floor), validation)
+
+
+def _has_long_tails(emulator: Emulator) -> bool:
+    """Whether a few values, or a few errors, dwarf the rest: the case in which a warp may help."""
+    deviations = np.abs(emulator.y - np.median(emulator.y))
+    errors = np.abs(emulator.validation.loo_errors)
+    return bool(
+        deviations.max() > 12 * np.median(deviations) or errors.max() > max(10 * np.median(errors), 3)
+    )
+
+
+def _score(emulator: Emulator) -> float:
+    """The mean log density of the left-out runs, in the output's own unit, after widening."""
+    check, stretch = emulator.validation, emulator.warp.stretch
+    sd = check.widening * check.loo_sd / stretch(check.loo_mean) * stretch(check.simulated)
+    return float(np.mean(-np.log(sd) - (check.loo_errors / check.widening) ** 2 / 2))

@@ -1,0 +1,1 @@
+"""Gaussian-process regression. `estimator.GaussianProcess` is its scikit-learn face."""

@@ -1,0 +1,100 @@
+"""Choosing hyperparameters by restricted maximum likelihood."""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from cardiuq.core.arrays import FloatArray
+from cardiuq.gp.kernels import SHAPES, Kernel, correlate_with_slope, padded
+from cardiuq.gp.model import Factors, Hyperparameters, Mean, Trend, spans
+from cardiuq.gp.threads import one_thread
+
+LENGTH_BOUNDS = (5e-3, 1e4)
+"""As multiples of each input's range."""
+NUGGET_BOUNDS = (1e-10, 1e2)
+
+
+class Likelihood:
+    """The restricted likelihood as a function of `theta`: the log length scales, then the log nugget."""
+
+    def __init__(self, x: FloatArray, y: FloatArray, kernel: Kernel, mean: Mean) -> None:
+        self._x, self._y, self._shape = x - x.mean(axis=0), y, SHAPES[kernel]
+        self._basis = Trend.of(x, mean)(x)
+        self._matrix, self._slope = np.zeros((2, len(x), len(x)))
+
+    def value(self, theta: FloatArray) -> float:
+        return self._factorise(theta).log_likelihood
+
+    def value_and_gradient(self, theta: FloatArray) -> tuple[float, FloatArray]:
+        """The gradient is tr((a a' / variance - P) dR) / 2, where P projects out the trend and a = P y."""
+        factors = self._factorise(theta)
+        value = factors.log_likelihood
+        low_rank = factors.solve(np.column_stack([factors.q, factors.residual / np.sqrt(factors.variance)]))
+        inverse = lapack.dpotri(factors.upper, overwrite_c=True)[0]
+        weights = blas.dsyrk(1.0, low_rank, beta=-1.0, c=inverse, overwrite_c=True)
+        by_nugget = np.exp(theta[-1]) * weights.trace() / 2
+        weights *= self._slope.T
+        np.fill_diagonal(weights, 0)
+        # The sum of w_ij (x_i - x_j)^2, expanded so that no (n, n, n_inputs) array is needed.
+        x = self._x / np.exp(theta[:-1])
+        sums = blas.dsymm(1.0, weights, np.column_stack([x, np.ones(len(x))]))
+        return value, np.append(sums[:, -1] @ x**2 - (x * sums[:, :-1]).sum(axis=0), by_nugget)
+
+    def _factorise(self, theta: FloatArray) -> Factors:
+        rows = padded(self._x / np.exp(theta[:-1]))
+        correlate_with_slope(rows, np.ascontiguousarray(rows.T), self._shape, self._matrix, self._slope)
+        return Factors.of(self._matrix, np.exp(theta[-1]), self._basis, self._y)
+
+
+@one_thread()
+def maximise_likelihood(
+    x: FloatArray,
+    y: FloatArray,
+    *,
+    kernel: Kernel = "matern52",
+    mean: Mean = "linear",
+    nugget: float | None = None,
+    start: Hyperparameters | None = None,
+) -> Hyperparameters:
+    """Return the best hyperparameters for (n, n_inputs) `x` and (n,) `y`. A given `nugget` is held fixed.
+
+    The search is deterministic, and is the same whatever the units of `x` and `y`.
+    """
+    width, n_inputs = spans(x), x.shape[1]
+    centred = y if mean == "zero" else y - y.mean()
+    likelihood = Likelihood(x / width, centred / (np.abs(centred).max() or 1.0), kernel, mean)
+    bounds = np.log([LENGTH_BOUNDS] * n_inputs + [NUGGET_BOUNDS if nugget is None else (nugget, nugget)])
+    guesses = [
+        np.log([length * n_inputs**0.5] * n_inputs + [noise])
+        for length, noise in ((0.15, 1e-3), (0.5, 1e-2), (1.0, 1e-5))
+    ]
+    if start is not None:
+        guesses = [np.log(np.append(start.length_scales / width, start.nugget))]
+    guesses = [np.clip(guess, *bounds.T) for guess in guesses]
+    # Few runs give a likelihood with several peaks, and make it cheap to climb them all.
+    if len(x) > 100 and len(guesses) > 1:
+        guesses = [max(guesses, key=likelihood.value)]
+    _, theta = max((_climb(likelihood, guess, bounds) for guess in guesses), key=lambda peak: peak[0])
+    return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget or float(np.exp(theta[-1])))
+
+
+def _climb(likelihood: Likelihood, guess: FloatArray, bounds: FloatArray) -> tuple[float, FloatArray]:
+    from scipy.optimize import OptimizeResult, minimize
+
+    # L-BFGS-B's first step is the whole gradient. Scaled like this, it stays near the guess.
+    steepness = max(float(np.abs(likelihood.value_and_gradient(guess)[1]).max()), 1.0)
+    heights: list[float] = []
+
+    def cost(theta: FloatArray) -> tuple[float, FloatArray]:
+        value, gradient = likelihood.value_and_gradient(theta)
+        return -value / steepness, -gradient / steepness
+
+    def stop_when_level(intermediate_result: OptimizeResult) -> None:
+        heights.append(-intermediate_result.fun * steepness)
+        if len(heights) > 4 and heights[-1] - heights[-5] < 0.02:
+            raise StopIteration
+
+    options = {"maxiter": 150, "maxcor": 30, "maxls": 8, "ftol": 0.0, "gtol": 5e-3 / steepness}
+    peak = minimize(
+        cost, guess, jac=True, method="L-BFGS-B", bounds=bounds, callback=stop_when_level, options=options
+    )
+    return -peak.fun * steepness, peak.x
