@@ -69,8 +69,8 @@ def _changes(model: CellModel, protocol: Protocol, targets: Mapping[str, Target]
                 Change(name, target.mode, parameter=position) for name in target.names if target.mode == mode
             ]
         for name, number in numbers.items():
-            model.require_changeable(name, (*key, mode, name))
-            changes.append(Change(name, "sets" if mode == "sets" else "scales", number))
+            model.require_changeable(model.own_name(name), (*key, mode, name))
+            changes.append(Change(model.own_name(name), "sets" if mode == "sets" else "scales", number))
     return changes
 
 

@@ -34,8 +34,11 @@ class CellSimulator:
         outputs: Sequence[str] | None = None,
         folder: Path = Path(),
     ) -> None:
-        targets = targets or {}
         self.model = model = load_model(settings, folder)
+        targets = {
+            name: Target(target.mode, tuple(map(model.own_name, target.names)))
+            for name, target in (targets or {}).items()
+        }
         self.parameters = tuple(targets)
         self.baseline = baseline_point(model, targets)
         protocols = settings.protocols or {"paced": default_protocol(model)}

@@ -30,6 +30,8 @@ class Variable:
     tags: Sequence[str] = ()
     rate: int = -1
     initial: int = -1
+    alias: str = ""
+    """Another qualified name that a study may use for it."""
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,12 @@ class CellModel:
         numbers = {name: nodes[position].number for name, position in self._changeable.items()}
         return {name: number for name, number in numbers.items() if number is not None}
 
+    def own_name(self, name: str) -> str:
+        """Return the name of the variable that `name` is an alias of, or else `name` itself."""
+        variables = self.equations.variables
+        aliases = {variable.alias: own for own, variable in variables.items() if variable.alias}
+        return name if name in variables else aliases.get(name, name)
+
     def require_changeable(self, name: str, key: Key) -> None:
         if name in self.stimulus.timing:
             advice = "Use the protocol's cycle_length or stimulus instead."

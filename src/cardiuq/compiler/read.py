@@ -128,6 +128,7 @@ class _Translator:
             millivolts=_size_in(variable.unit(), myokit.units.mV),
             description=" ".join(variable.meta.get("desc", "").split()),
             tags=[*self.tags[variable.qname()], *filter(None, [variable.meta.get("oxmeta")])],
+            alias=variable.meta.get("alias", ""),
             rate=self.positions[variable.lhs()] if state else -1,
             initial=self._add("named", self._term(variable.initial_value())) if state else -1,
         )
