@@ -27,12 +27,14 @@ def summarise(
     recordings: Sequence[Recording],
     biomarkers: Sequence[str] = (),
     discrepancies: Mapping[str, float] | None = None,
+    *,
     protocol: str | None = None,
+    spontaneous: bool = False,
 ) -> Summary:
     """Return the mean and standard error of each biomarker, over the recordings whose beat is normal."""
     names, discrepancies = list(dict.fromkeys(biomarkers or STANDARD)), discrepancies or {}
     _check(names, discrepancies)
-    measured = [measure(recording, names) for recording in recordings]
+    measured = [measure(recording, names, spontaneous=spontaneous) for recording in recordings]
     each = {
         "recording": [recording.name for recording in recordings],
         "status": [beat.status for beat in measured],

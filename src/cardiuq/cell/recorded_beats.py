@@ -20,17 +20,17 @@ from cardiuq.cell.biomarkers import (
     Beat,
 )
 from cardiuq.cell.curves import Curves
+from cardiuq.cell.pacing import ALTERNANS
 from cardiuq.cell.recordings import Recording
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.runs import OK
 
 MISSING_SAMPLES = "missing_samples"
-ALTERNANS = "alternans"
 
 _GRID_MS = 0.5
 _ARTEFACT_MS = 3.0  # Anything as brief as this is no part of an action potential.
 _FOOT_MS = 30.0  # The stimulus comes at most this long before the upstroke.
-_REST_MS = 5.0
+_SMALLEST_MV = 20.0  # Well below the amplitude of any beat that `Beat` accepts.
 _HUM_MS = 20.0  # A period of the mains at 50 Hz. A mean over it also takes five sixths off 60 Hz.
 _SILENT_MV = 0.01
 _COARSE_STEP = 0.4  # A step of this share of the amplitude can understate dvdt_max by a fifth.
@@ -67,6 +67,8 @@ class _Outline:
 
     def upstrokes(self) -> list[int]:
         """Return the upward crossings of the threshold that follow a repolarisation by 90%."""
+        if np.ptp(self.voltage) < _SMALLEST_MV:
+            return []
         above = self.voltage >= self.threshold
         found: list[int] = []
         for crossing in np.flatnonzero(above[1:] & ~above[:-1]) + 1:
@@ -78,8 +80,8 @@ class _Outline:
         return found
 
 
-def measure(recording: Recording, biomarkers: Sequence[str]) -> Measured:
-    """Measure the last complete beat."""
+def measure(recording: Recording, biomarkers: Sequence[str], *, spontaneous: bool = False) -> Measured:
+    """Measure the last complete beat. A `spontaneous` one starts at the diastolic minimum, not at its foot."""
     present = np.isfinite(recording.voltage_mv)
     time, voltage = recording.time_ms[present], recording.voltage_mv[present]
     if len(time) < 2:
@@ -87,11 +89,11 @@ def measure(recording: Recording, biomarkers: Sequence[str]) -> Measured:
     grid = np.arange(time[0], time[-1], _GRID_MS)
     width = 2 * round(_ARTEFACT_MS / _GRID_MS) + 1
     outline = _Outline(grid, median_filter(np.interp(grid, time, voltage), width, mode="nearest"))
-    edges = [*outline.upstrokes(), len(grid)]
-    beats = [
-        _measure_beat(recording, outline, edges[i], edges[i + 1], [*biomarkers, "apd90"])
-        for i in range(max(len(edges) - 6, 0), len(edges) - 1)
-    ]
+    edges = [0, *outline.upstrokes(), len(grid)]
+    beats = []
+    for i in range(max(len(edges) - 6, 1), len(edges) - 1):
+        rest = outline.voltage[edges[i - 1] : edges[i]].min() if spontaneous else None
+        beats.append(_measure_beat(recording, outline, edges[i : i + 2], rest, [*biomarkers, "apd90"]))
     if len(beats) > 1 and beats[-1].status != OK and edges[-1] - edges[-2] < edges[-2] - edges[-3]:
         # The recording may just have stopped. An afterdepolarisation is no sign of that.
         beats = beats if beats[-1].status == EARLY_AFTERDEPOLARISATION else beats[:-1]
@@ -115,32 +117,38 @@ def _alternate(apd90: FloatArray) -> bool:
 
 
 def _measure_beat(
-    recording: Recording, outline: _Outline, crossing: int, following: int, biomarkers: Sequence[str]
+    recording: Recording,
+    outline: _Outline,
+    span: Sequence[int],
+    rest: float | None,
+    biomarkers: Sequence[str],
 ) -> Measured:
     """Measure from the rest before one upstroke to the lowest point before the next."""
+    crossing, following = span
     foot_ms, crossing_ms = outline.time_ms[[outline.foot(crossing), crossing]]
     after = outline.voltage[crossing:following]
     top = int(after.argmax())
     end_ms = outline.time_ms[crossing + top + after[top:].argmin()] + _ARTEFACT_MS
-    time, voltage = _samples(recording, foot_ms - _REST_MS, end_ms)
+    time, voltage = _samples(recording, foot_ms - _HUM_MS, end_ms)
     if np.isnan(voltage).any():
         return _failed(MISSING_SAMPLES, biomarkers)
-    rest = float(np.median(voltage[: max(np.searchsorted(time, foot_ms - _GRID_MS), 1)]))
+    noise = _noise(np.interp(np.arange(time[0], time[-1], 1.0), time, voltage))
+    rest = _resting_level(time, voltage, foot_ms, noise) if rest is None else rest
     # An artefact may cross the threshold too, but the upstroke is the last to do so.
     above = voltage >= outline.threshold
     rises = np.flatnonzero(~above[:-1] & above[1:] & (time[:-1] <= crossing_ms + _ARTEFACT_MS))
     if not len(rises):
         return _failed(NO_ACTION_POTENTIAL, biomarkers)
-    noise = _noise(np.interp(np.arange(time[0], time[-1], 1.0), time, voltage))
     start = _start_of_climb(voltage[: rises[-1] + 1], rest, noise)
     time, voltage = time[start:], np.r_[max(voltage[start], rest), voltage[start + 1 :]]
     coarse = np.diff(voltage).max() > _COARSE_STEP * (voltage.max() - rest)
     if noise > _SILENT_MV:
         voltage = _denoised(time, voltage, noise)
-        calm = _mean_over(time, voltage, _HUM_MS)
+        late = int(np.searchsorted(time, crossing_ms + 0.9 * DOME_MS))
+        calm = np.r_[voltage[:late], _mean_over(time, voltage, _HUM_MS)[late:]]
         if _beat(time, calm, rest).status[0] == EARLY_AFTERDEPOLARISATION:
             return _failed(EARLY_AFTERDEPOLARISATION, biomarkers)
-        voltage = _without_ripples(voltage, calm, int(np.searchsorted(time, crossing_ms + 0.9 * DOME_MS)))
+        voltage = _without_ripples(voltage, calm, late)
     beat = _beat(time, voltage, rest)
     values = {name: float(beat.measure(name)[0]) for name in biomarkers}
     if np.isnan(list(values.values())).any():
@@ -156,6 +164,13 @@ def _samples(recording: Recording, start_ms: float, end_ms: float) -> tuple[Floa
     present = np.flatnonzero(np.isfinite(voltage))
     kept = slice(present[0], present[-1] + 1) if len(present) else slice(None)
     return time[kept], voltage[kept]
+
+
+def _resting_level(time: FloatArray, voltage: FloatArray, foot_ms: float, noise: float) -> float:
+    """Return the median before the foot: over a period of the mains, unless there is no noise to cancel."""
+    last = max(foot_ms - _GRID_MS, time[0])
+    first = max(last - (_HUM_MS if noise > _SILENT_MV else 2 * _ARTEFACT_MS + 1), time[0])
+    return float(np.median(np.interp(np.linspace(first, last, 1000), time, voltage)))
 
 
 def _start_of_climb(voltage: FloatArray, rest: float, noise: float) -> int:
@@ -192,15 +207,14 @@ def _denoised(time: FloatArray, voltage: FloatArray, noise: float) -> FloatArray
     joined = np.r_[voltage[:top], _adaptive_mean(voltage, noise, widest)[top:]]
     sample_noise = _noise(voltage)
     smooth, gain, width = joined, np.sqrt(2), 3
-    # Widen a local cubic fit until noise is 4% of the largest step.
-    while gain * sample_noise > 0.04 * np.diff(smooth[: top + 2]).max() and width < min(
-        widest, len(time) / 2
-    ):
+    # Widen a local cubic fit until noise is 2.5% of the largest step, or the fit spans the upstroke.
+    while True:
+        step = np.diff(smooth[: top + 2]).max()
+        if gain * sample_noise <= 0.025 * step or width * step >= np.ptp(smooth) or width >= widest:
+            return np.minimum(smooth, joined[top:].max())  # The fit overshoots at a sharp corner.
         width = max(width + 2, round(0.6 * width) * 2 + 1)
         smooth = savgol_filter(joined, width, 3, mode="nearest")
         gain = np.linalg.norm(np.diff(savgol_coeffs(width, 3), prepend=0, append=0))
-    # The fit overshoots at a sharp corner.
-    return np.minimum(smooth, joined[top:].max())
 
 
 def _adaptive_mean(voltage: FloatArray, noise: float, widest: float) -> FloatArray:
