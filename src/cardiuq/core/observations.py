@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,12 @@ class Observations:
             if self.outputs.index(name) != index:
                 raise InputError(f"{name!r} is observed twice. Keep one, or combine them.", key=(name,))
             _check(name, self.value[index], self.sd[index], self.discrepancy_sd[index])
+
+    @classmethod
+    def from_entries(cls, entries: Mapping[str, Mapping[str, float]]) -> Observations:
+        """Build from {output: {"value": ..., "sd": ..., "discrepancy_sd": ...}}, as in a study file."""
+        fields = ("value", "sd", "discrepancy_sd")
+        return cls(list(entries), *([entry[field] for entry in entries.values()] for field in fields))
 
     def __len__(self) -> int:
         return len(self.outputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -183,6 +183,15 @@ class LogNormal(_Logarithmic):
     @property
     def _bounds(self) -> tuple[float, float]:
         return self.low or 0.0, math.inf if self.high is None else self.high
+
+
+PRIORS: dict[str, Any] = {
+    "uniform": Uniform,
+    "loguniform": LogUniform,
+    "normal": Normal,
+    "lognormal": LogNormal,
+}
+"""Each prior by its name in a study file."""
 
 
 def _logarithm(x: FloatArray) -> FloatArray:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.runs import Runs, Trace
 from cardiuq.store.netcdf import UNKNOWN_UNIT, labelled
 
@@ -20,8 +22,30 @@ def points_to_dataset(
     return labelled(xr.Dataset(_variables(names, points, dimension, "parameter")), units)
 
 
-def points_from_dataset(dataset: xr.Dataset) -> FloatArray:
-    return np.column_stack([dataset[name].values for name in _with_role(dataset, "parameter")])
+def points_matrix(points: Any, names: Sequence[str]) -> FloatArray:
+    """Return the named columns of a DataFrame, Dataset or mapping of arrays, shape (n_points, n_names)."""
+    if not hasattr(points, "keys"):
+        raise InputError(f"The points must be a DataFrame with the columns {', '.join(names)}.")
+    columns = [_column(points, name) for name in names]
+    lengths = {len(column) for column in columns} or {len(points)}
+    if len(lengths) > 1 or 0 in lengths:
+        raise InputError("The points need columns of one length, with at least one row.")
+    return np.column_stack([np.empty((lengths.pop(), 0)), *columns])
+
+
+def _column(points: Any, name: str) -> FloatArray:
+    if name not in points:
+        raise InputError(f"The points have no column {name!r}. {suggest(name, map(str, points), 'Add it.')}")
+    try:
+        column = np.atleast_1d(np.asarray(points[name], dtype=float))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The points' column {name!r} must hold numbers: {error}.") from None
+    if column.ndim != 1:
+        raise InputError(f"The points have more than one column {name!r}. Keep one.")
+    if not np.isfinite(column).all():
+        row = np.flatnonzero(~np.isfinite(column))[0]
+        raise InputError(f"The points' column {name!r} holds {column[row]} at position {row}. Give a number.")
+    return column
 
 
 def runs_to_dataset(runs: Runs) -> xr.Dataset:

@@ -93,6 +93,10 @@ class Layout:
         return self.root / "nroy.nc"
 
     @property
+    def projections(self) -> Path:
+        return self.root / "projections.nc"
+
+    @property
     def traces(self) -> Path:
         return self.root / "traces.nc"
 

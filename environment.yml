@@ -1,0 +1,11 @@
+# conda env create --file environment.yml, from this folder. Snakemake is not on conda-forge, so pip adds it.
+name: cardiuq
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - pip:
+      - --constraint constraints.txt
+      - .

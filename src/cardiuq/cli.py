@@ -1,0 +1,194 @@
+"""The command line. Each command imports what it needs, so that none waits for the others' libraries."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cardiuq
+from cardiuq.core.errors import InputError
+from cardiuq.store.layout import Layout
+
+STAGES = {
+    "design": "cardiuq.study.design",
+    "simulate": "cardiuq.study.simulation",
+    "collect": "cardiuq.study.simulation",
+    "emulate": "cardiuq.study.matching",
+    "decide": "cardiuq.study.matching",
+    "design_audit": "cardiuq.study.matching",
+    "draw_region": "cardiuq.study.design",
+    "project": "cardiuq.study.matching",
+    "conclude": "cardiuq.study.matching",
+    "record_traces": "cardiuq.study.traces",
+    "report": "cardiuq.cli",
+}
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's results folder.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A built-in name, or a .cellml or .mmt file.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+Cores = Annotated[int | None, typer.Option("--cores", "-c", min=1, help="Cores to use; by default, all.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"cardiuq {cardiuq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Uncertainty quantification and calibration for cardiac electrophysiology."""
+
+
+@app.command()
+def run(
+    study: StudyFile,
+    out: Annotated[
+        Path | None, typer.Option(help="The results folder; by default results/<STUDY's stem>.")
+    ] = None,
+    cores: Cores = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Show the jobs that are due.")] = False,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile.")] = None,
+) -> None:
+    """Run a study to its report, redoing only what has changed."""
+    from cardiuq.study.launch import launch
+
+    raise typer.Exit(launch(study, out, cores, dry_run, profile))
+
+
+@app.command()
+def simulate(
+    study: StudyFile,
+    output: Output,
+    points: Annotated[Path | None, typer.Argument(help="A table with a column for each parameter.")] = None,
+    cores: Cores = None,
+) -> None:
+    """Run the simulator at given points, or at its baseline, into a .nc or .csv file."""
+    from cardiuq.study.points import simulate_table
+
+    statuses = simulate_table(study, points, output, cores)
+    print(f"Wrote {output}: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}.")
+
+
+@app.command()
+def implausibility(
+    folder: Folder,
+    points: Annotated[Path, typer.Argument(help="A table with a column for each parameter.")],
+    output: Output,
+) -> None:
+    """Score points against every wave of a finished study, into a .csv file."""
+    from cardiuq.study.points import score_table
+
+    kept, total = score_table(folder, points, output)
+    print(f"Wrote {output}: {kept:,} of {total:,} points are not ruled out.")
+
+
+@app.command()
+def biomarkers(
+    recordings: Annotated[Path, typer.Argument(help="A table or .mat file: times, and a column per trace.")],
+    output: Output,
+    biomarker: Annotated[
+        list[str] | None, typer.Option("--biomarker", "-b", help="One to measure; repeat for more.")
+    ] = None,
+    discrepancy: Annotated[
+        list[str] | None, typer.Option("--discrepancy", "-d", help="BIOMARKER=SD; repeat for more.")
+    ] = None,
+    protocol: Annotated[str | None, typer.Option(help="Name the outputs PROTOCOL.BIOMARKER.")] = None,
+    each: Annotated[Path | None, typer.Option(help="Also write a row for each recording here.")] = None,
+    spontaneous: Annotated[bool, typer.Option("--spontaneous", help="The cells beat by themselves.")] = False,
+    recording: Annotated[list[str] | None, typer.Option(help="One to use; by default, all.")] = None,
+    time: Annotated[str | None, typer.Option(help="The column or variable of times.")] = None,
+    time_unit: Annotated[str | None, typer.Option(help="s, ms or us.")] = None,
+    voltage_unit: Annotated[str | None, typer.Option(help="V or mV.")] = None,
+) -> None:
+    """Turn recorded action potentials into an observations table: mean and standard error, as .csv."""
+    from cardiuq.cell.recordings import read_recordings
+    from cardiuq.study.observing import check_outputs, write_observations
+
+    check_outputs(recordings, output, each)
+    traces = read_recordings(
+        recordings, time=time, names=recording or (), time_unit=time_unit, voltage_unit=voltage_unit
+    )
+    print(write_observations(traces, output, each, biomarker or (), discrepancy or (), protocol, spontaneous))
+
+
+@app.command()
+def init(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a commented study file that runs as it stands."""
+    from cardiuq.study.starter import write_starter
+
+    write_starter(model, output)
+    print(f"Wrote {output}. Put in your own observations, then: cardiuq run {output}")
+
+
+@app.command()
+def inspect(model: Model) -> None:
+    """Show a model's constants, units and states, and the voltage and stimulus that were found."""
+    from cardiuq.study.inspection import inspect_model
+
+    print(inspect_model(model))
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """Check a study file, and show one run at its baseline beside the observations."""
+    from cardiuq.study.check import check_study
+
+    print(check_study(study))
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show how far a study has come."""
+    from cardiuq.study.status import describe_progress
+
+    print(describe_progress(Layout(folder)))
+
+
+@app.command(hidden=True)
+def stage(folder: Path, name: str, arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """Do one job of the workflow."""
+    layout = Layout(folder)
+    try:
+        getattr(import_module(STAGES[name]), name)(layout, *arguments or ())
+    except InputError as error:
+        layout.refusal.write_text(str(error))
+        raise
+
+
+def report(layout: Layout) -> None:
+    from cardiuq.report import write_report
+    from cardiuq.store.results import open_results
+
+    write_report(open_results(layout.root))
+    print(f"The report is {layout.report}")
+
+
+def main() -> None:
+    # cardiuq spreads work over cores itself, and a sum split among threads would vary with their number.
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    try:
+        app(prog_name="cardiuq")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"Error: {where}{error.strerror or error}. Correct this and try again.", file=sys.stderr)
+        sys.exit(2)

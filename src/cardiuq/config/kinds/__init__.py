@@ -1,0 +1,47 @@
+"""The kinds of simulator. To add one, write a module that defines `KIND`, and list it in `MODULES`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+from cardiuq.config.parameters import Parameter
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.runs import Simulator
+from cardiuq.core.settings import Settings
+
+MODULES = {"cell": "cardiuq.config.kinds.cell", "python": "cardiuq.config.kinds.python"}
+
+
+class StudySimulator(Simulator, Protocol):
+    @property
+    def baseline(self) -> FloatArray:
+        """The point that is run when none is given, shape (n_parameters,)."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How to read and build one kind of simulator. Its module imports nothing heavy until `build` runs."""
+
+    settings: type[Settings]
+    """The `simulator` section."""
+    parameter: type[Parameter]
+    """An entry of the `parameters` section."""
+    build: Callable[[Any, Path], StudySimulator]
+    """Takes the `StudySettings` and the study file's folder."""
+    thread_safe: bool = False
+    """Whether `run` gains from being called by several threads at once."""
+    fixed_batches: Callable[[Any], int | None] = lambda settings: None
+    """How many calls a design is always cut into, if a batch's size could alter a row's last digits."""
+
+
+def find_kind(name: object) -> Kind:
+    if isinstance(name, str) and name in MODULES:
+        return import_module(MODULES[name]).KIND
+    listing = f"The kinds are {', '.join(MODULES)}."
+    problem = "The key 'kind' is missing." if name is None else f"There is no simulator of kind {name!r}."
+    raise InputError(f"{problem} {suggest(str(name), MODULES, listing)}", key=("simulator", "kind"))

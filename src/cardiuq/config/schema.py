@@ -1,0 +1,95 @@
+"""The study file as a whole."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import Field, model_validator
+
+from cardiuq.calibrate.settings import HistoryMatchingSettings
+from cardiuq.config.document import locating, read_document
+from cardiuq.config.kinds import Kind, find_kind
+from cardiuq.config.observations import Observation, read_observations
+from cardiuq.config.parameters import Parameter, check_names
+from cardiuq.config.validation import validate
+from cardiuq.core.errors import InputError, Key, suggest
+from cardiuq.core.observations import Observations
+from cardiuq.core.settings import Settings
+from cardiuq.core.space import ParameterSpace
+
+UNAVAILABLE_ANALYSES = ("propagation", "sensitivity", "calibration")
+MAX_NAMES = 1000
+
+SimulatorSection = TypeVar("SimulatorSection", bound=Settings)
+ParameterEntry = TypeVar("ParameterEntry", bound=Parameter)
+
+
+class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
+    """Everything that a study file says, with any table of observations read in."""
+
+    seed: Annotated[int, Field(ge=0, strict=True)] = 1
+    simulator: SimulatorSection
+    parameters: dict[str, ParameterEntry] = Field(default_factory=dict, max_length=MAX_NAMES)
+    outputs: Annotated[list[str], Field(min_length=1, max_length=MAX_NAMES)] | None = None
+    """By default the observed outputs, or failing those the simulator's own choice."""
+    observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
+    history_matching: HistoryMatchingSettings | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self.check_names(self.wanted_outputs() or ())
+        for name in self.observations:
+            if self.outputs and name not in self.outputs:
+                hint = suggest(name, set(self.outputs) - set(self.observations), "Add it there.")
+                raise InputError(f"{name!r} is not among `outputs`. {hint}", key=("observations", name))
+        if self.observations:
+            try:
+                Observations.from_entries({name: dict(entry) for name, entry in self.observations.items()})
+            except InputError as error:
+                raise InputError(str(error), key=("observations", *error.key)) from None
+        for section in ("parameters", "observations"):
+            if self.history_matching and not getattr(self, section):
+                raise InputError(f"History matching needs `{section}`. Add some.", key=("history_matching",))
+        return self
+
+    def kind(self) -> Kind:
+        return find_kind(self.simulator.kind)  # type: ignore[attr-defined]
+
+    def space(self) -> ParameterSpace:
+        return ParameterSpace({name: entry.distribution() for name, entry in self.parameters.items()})
+
+    def wanted_outputs(self) -> list[str] | None:
+        return self.outputs or list(self.observations) or None
+
+    def output_key(self, index: int) -> Key:
+        """Return where the study file asks for an output."""
+        if self.outputs:
+            return ("outputs", index)
+        return ("observations", list(self.observations)[index]) if self.observations else ("simulator",)
+
+    def check_names(self, outputs: list[str] | tuple[str, ...]) -> None:
+        parameters: list[tuple[str, Key]] = [(name, ("parameters", name)) for name in self.parameters]
+        check_names(parameters + [(name, self.output_key(index)) for index, name in enumerate(outputs)])
+
+
+def read_settings(path: Path) -> StudySettings:
+    content = read_document(path)
+    if isinstance(content.get("observations"), str):
+        with locating(path, "observations"):
+            content["observations"] = read_observations(path.parent / content["observations"])
+    if content.get("history_matching", {}) is None:
+        content["history_matching"] = {}
+    with locating(path):
+        return parse_settings(content)
+
+
+def parse_settings(content: dict[str, Any]) -> StudySettings:
+    for section in UNAVAILABLE_ANALYSES:
+        if section in content:
+            raise InputError(f"This version of cardiuq has no {section}. Remove the section.", key=(section,))
+    simulator = content.get("simulator")
+    if not isinstance(simulator, dict):
+        return validate(StudySettings, content)
+    kind = find_kind(simulator.get("kind", "cell" if "model" in simulator else None))
+    return validate(StudySettings[kind.settings, kind.parameter], content)  # type: ignore[name-defined]

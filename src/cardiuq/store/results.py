@@ -1,0 +1,175 @@
+"""Reading a results folder.
+
+report.html, figures/     the report
+summary.json              its figures, one key for each analysis
+nroy.nc                   draws from the final region; absent if it is empty
+projections.nc            the data of the pair plots
+traces.nc                 action potentials, for cell studies
+waves/01/runs.nc          the wave's runs
+         emulators.nc     `calibrate.wave.Wave.to_dataset`
+         region.nc        `calibrate.survey.survey_region`
+         decision.json    its main figures, and whether the waves have ended
+         next_design.nc   the points that a further wave would run
+audit/design.nc, runs.nc, audit.nc
+spec/study.json           the study as it was run (`Spec`)
+store/, logs/
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from cardiuq.calibrate.settings import HistoryMatchingSettings
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.errors import InputError
+from cardiuq.core.observations import Observations
+from cardiuq.core.priors import PRIORS
+from cardiuq.core.runs import Runs
+from cardiuq.core.space import ParameterSpace
+from cardiuq.store.datasets import points_matrix, runs_from_dataset
+from cardiuq.store.json_files import read_json
+from cardiuq.store.layout import AUDIT, Layout
+from cardiuq.store.netcdf import read_dataset
+from cardiuq.store.spec import Spec
+
+if TYPE_CHECKING:
+    from cardiuq.calibrate.region import Region
+
+TRACE_SOURCE = "drawn_from"
+
+
+@dataclass(frozen=True)
+class WaveResults:
+    """One wave's files, each read when first asked for. Waves are counted from 1."""
+
+    layout: Layout
+    number: int
+
+    @cached_property
+    def runs(self) -> Runs:
+        return runs_from_dataset(read_dataset(self.layout.runs(self.layout.part(self.number))))
+
+    @cached_property
+    def emulators(self) -> xr.Dataset:
+        """The emulators and their validation; see `calibrate.wave.Wave.to_dataset`."""
+        return read_dataset(self.layout.emulators(self.number))
+
+    @cached_property
+    def survey(self) -> xr.Dataset:
+        """The region after this wave; see `calibrate.survey.survey_region`."""
+        return read_dataset(self.layout.region(self.number))
+
+
+@dataclass(frozen=True)
+class Results:
+    """Everything in a results folder. `layout` gives its paths, and `spec` the study with its provenance."""
+
+    layout: Layout
+    spec: Spec
+
+    @property
+    def name(self) -> str:
+        return Path(self.spec.study).stem
+
+    @property
+    def seed(self) -> int:
+        return self.spec.settings["seed"]
+
+    @cached_property
+    def space(self) -> ParameterSpace:
+        entries = self.spec.settings["parameters"].items()
+        numbers = ("low", "high", "mean", "sd")
+        return ParameterSpace(
+            {
+                name: PRIORS[entry["prior"]](**{key: entry[key] for key in numbers if entry[key] is not None})
+                for name, entry in entries
+            }
+        )
+
+    @cached_property
+    def observations(self) -> Observations:
+        return Observations.from_entries(self.spec.settings["observations"])
+
+    @cached_property
+    def matching(self) -> HistoryMatchingSettings:
+        return HistoryMatchingSettings(**self.spec.settings["history_matching"])
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json; see `calibrate.summary.summarise` for its `history_matching`."""
+        return read_json(self.layout.summary)
+
+    @cached_property
+    def waves(self) -> list[WaveResults]:
+        return self.first_waves(len(self.summary["history_matching"]["waves"]))
+
+    @cached_property
+    def region(self) -> Region:
+        """The final region, which can score any points."""
+        return self.region_after(len(self.waves))
+
+    @cached_property
+    def nroy(self) -> xr.Dataset | None:
+        """Draws from the final region, with a variable for each parameter. None if the region is empty."""
+        empty = self.summary["history_matching"]["stopped"] == "empty"
+        return None if empty else read_dataset(self.layout.nroy)
+
+    @cached_property
+    def projections(self) -> xr.Dataset:
+        """The data of the pair plots; see `calibrate.projections.pair_projections`."""
+        return read_dataset(self.layout.projections)
+
+    @cached_property
+    def audit(self) -> xr.Dataset:
+        """See `calibrate.audit.audit_scores`."""
+        return read_dataset(self.layout.audit)
+
+    @cached_property
+    def audit_runs(self) -> Runs:
+        return runs_from_dataset(read_dataset(self.layout.runs(AUDIT)))
+
+    @cached_property
+    def traces(self) -> dict[str, Runs]:
+        """Runs with the trace `voltage`, or `<protocol>.voltage` for each of several protocols.
+
+        The keys are "baseline" (one run), "wave 1", "wave 2", ... and, unless it is empty, "region". Failed
+        runs are among them. A simulator that has no voltage gives none.
+        """
+        if not self.spec.has_voltage:
+            return {}
+        dataset = read_dataset(self.layout.traces)
+        runs, source = runs_from_dataset(dataset), dataset[TRACE_SOURCE].values
+        return {str(name): runs.take(np.asarray(source == name)) for name in dict.fromkeys(source)}
+
+    def implausibility(self, points: Any) -> FloatArray:
+        """Return the worst over all waves for each row of a DataFrame, whose columns are matched by name.
+
+        It is infinite outside the prior, and where the simulator is expected to fail.
+        """
+        return self.region.implausibility(points_matrix(points, self.space.names))
+
+    def first_waves(self, count: int) -> list[WaveResults]:
+        return [WaveResults(self.layout, number) for number in range(1, count + 1)]
+
+    def region_after(self, count: int) -> Region:
+        """Return what the first `count` waves have not ruled out."""
+        from cardiuq.calibrate.region import Region
+        from cardiuq.calibrate.wave import Wave
+
+        waves = [Wave.from_dataset(wave.emulators) for wave in self.first_waves(count)]
+        return Region(self.space, self.observations, self.matching, waves)
+
+
+def open_results(folder: Path | str) -> Results:
+    """Open the results of a finished study."""
+    layout = Layout(Path(folder))
+    spec = Spec.read(layout)
+    if not layout.summary.exists():
+        raise InputError(f"{folder}: The study has not finished. `cardiuq run` resumes it.")
+    return Results(layout, spec)

@@ -1,0 +1,1 @@
+"""A study, and the stages of its workflow."""

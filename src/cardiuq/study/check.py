@@ -1,0 +1,26 @@
+"""What `cardiuq check` says about a study."""
+
+from pathlib import Path
+
+from cardiuq.core.runs import OK
+from cardiuq.study.study import load_study
+
+
+def check_study(path: Path) -> str:
+    study = load_study(path)
+    [runs] = study.run_in_blocks(study.simulator.baseline[None])
+    lines = [
+        f"{study.path} is valid. Parameters: {len(study.space)}. Outputs: {len(runs.outputs)}.",
+        "The run at the baseline gives:"
+        if runs.status[0] == OK
+        else f"The baseline fails ({runs.status[0]}):",
+    ]
+    width = max(map(len, runs.outputs))
+    for name in runs.outputs:
+        line = f"  {name:<{width}} {runs[name][0]:>11.5g} {runs.units.get(name, ''):<6}"
+        if seen := study.settings.observations.get(name):
+            line += f" observed {seen.value:g}, sd {seen.sd:g}, discrepancy_sd {seen.discrepancy_sd:g}"
+        lines.append(line.rstrip())
+    if study.settings.history_matching is None:
+        lines.append("It names no analysis, so it serves `cardiuq simulate` but not `cardiuq run`.")
+    return "\n".join(lines)

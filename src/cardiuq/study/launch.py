@@ -1,0 +1,56 @@
+"""Starting Snakemake on a study, from any folder."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from cardiuq.config.document import LocatedError
+from cardiuq.store.layout import Layout
+from cardiuq.study.bundle import bundle_folder, find_profile
+from cardiuq.study.plan import load_plan
+from cardiuq.study.study import available_cores
+
+
+def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, profile: str | None) -> int:
+    """Run the workflow and return its exit status. Bad input that a job meets is raised here."""
+    plan = load_plan(study, out)
+    layout = plan.layout
+    # Working inside the results keeps Snakemake's own files there, and the folder's name out of its patterns.
+    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(bundle_folder() / "Snakefile")]
+    command += ["--directory", str(layout.root.absolute())]
+    command += ["--config", f"study={json.dumps(plan.spec.study, ensure_ascii=False)}", "out=."]
+    if profile:
+        command += ["--profile", find_profile(profile)]
+    if cores or not profile:
+        command += ["--cores", str(cores or available_cores())]
+    if dry_run:
+        return subprocess.run([*command, "--dry-run"], check=False).returncode
+    with plan.folder.locked():  # Refuse a second run before it can touch the first one's log.
+        layout.refusal.parent.mkdir(exist_ok=True)
+        layout.refusal.unlink(missing_ok=True)
+    status = _supervise(command, layout.log("snakemake"))
+    return _tell_outcome(layout, status)
+
+
+def _supervise(command: list[str], log: Path) -> int:
+    with log.open("wb") as file, subprocess.Popen(command, stderr=file) as snakemake:
+        # The terminal sends Ctrl-C to Snakemake as well, which then needs time to stop its jobs.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: snakemake.terminate())
+        return snakemake.wait()
+
+
+def _tell_outcome(layout: Layout, status: int) -> int:
+    log = layout.log("snakemake").read_text(errors="replace")
+    if status and layout.refusal.exists():
+        raise LocatedError(layout.refusal.read_text())
+    if status:
+        start = log.find("Error in rule")
+        print(log[start:] if start >= 0 else log[-2000:], file=sys.stderr)
+        print("The study did not finish. Its runs are kept: the same command resumes it.", file=sys.stderr)
+        return 1
+    if "Nothing to be done" in log:
+        print(f"Nothing to be done. The report is {layout.report}")
+    return 0

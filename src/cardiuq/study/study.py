@@ -1,0 +1,102 @@
+"""A study: its settings, and the simulator that they describe."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cardiuq.config.document import locating
+from cardiuq.config.kinds import StudySimulator
+from cardiuq.config.schema import StudySettings, read_settings
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.errors import InputError
+from cardiuq.core.runs import Runs, concatenate
+from cardiuq.core.space import ParameterSpace
+from cardiuq.study.bundle import find_study
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+LARGEST_BLOCK = 4096
+SMALLEST_SHARED_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Study:
+    """What `load_study` returns. Errors in any method are located in the study file."""
+
+    path: Path
+    settings: StudySettings
+    folder: Path
+    """What the study file's paths are relative to."""
+
+    @cached_property
+    def space(self) -> ParameterSpace:
+        return self.settings.space()
+
+    @cached_property
+    def simulator(self) -> StudySimulator:
+        with locating(self.path):
+            try:
+                simulator = self.settings.kind().build(self.settings, self.folder)
+            except InputError as error:
+                match error.key:
+                    case ("outputs", int(index)):
+                        error.key = self.settings.output_key(index)
+                raise
+            self.settings.check_names(simulator.outputs)
+        return simulator
+
+    def simulate(self, points: Any = None, *, cores: int | None = None) -> xr.Dataset:
+        """Run the simulator at each row of a DataFrame, or with no points, at its baseline.
+
+        Columns are matched to parameters by name, and others are ignored. A mapping of arrays or a Dataset
+        serves too. The result has the dimension `run`, a variable for each parameter and output, and `status`.
+        """
+        from cardiuq.store.datasets import points_matrix, runs_to_dataset
+
+        matrix = self.simulator.baseline[None] if points is None else points_matrix(points, self.space.names)
+        return runs_to_dataset(concatenate(list(self.run_in_blocks(matrix, cores))))
+
+    def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
+        """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
+        simulator, shared = self.simulator, self.settings.kind().thread_safe
+        size = min(max(len(points) // 100, SMALLEST_SHARED_BLOCK), LARGEST_BLOCK) if shared else LARGEST_BLOCK
+        blocks = [points[start : start + size] for start in range(0, len(points), size)]
+        threads = cores or available_cores()
+        with locating(self.path):
+            if not shared or threads == 1 or len(blocks) == 1:
+                yield from map(simulator.run, blocks)
+                return
+            simulator.run(points[:1])  # Compile once, before the threads would each do so.
+            with ThreadPoolExecutor(threads) as pool:
+                pending: deque[Future[Runs]] = deque()
+                for block in blocks:
+                    pending.append(pool.submit(simulator.run, block))
+                    if len(pending) > threads:
+                        yield pending.popleft().result()
+                yield from (future.result() for future in pending)
+
+
+def load_study(path: Path | str) -> Study:
+    """Read and check a study file, or the shipped study of that name. A mistake raises `InputError`."""
+    path = find_study(path)
+    study = Study(path, read_settings(path), path.absolute().parent)
+    study.simulator  # noqa: B018  (building it checks the model and the outputs)
+    matching = study.settings.history_matching
+    if matching and matching.measure != "worst":
+        from cardiuq.calibrate.implausibility import Measure
+
+        with locating(path):
+            Measure.of(matching, len(study.settings.observations))
+    return study
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,48 @@
+"""What the rules share. The stages find their files through the same `FILES` as the rules do."""
+
+
+wildcard_constraints:
+    wave=r"\d\d",
+    part=rf"waves/\d\d|{AUDIT}",
+    batch=r"\d+of\d+",
+    scope=r"[a-z_]+",
+    key=r"[0-9a-f]+",
+
+
+def stage(name, arguments=""):
+    """Return the shell command that runs one function of `cardiuq.study`."""
+    return f"{{STAGE}} {name} {arguments} 2> {{log:q}}"
+
+
+def last_wave(wildcards):
+    """Until the waves have ended, this makes Snakemake run the next `decide` and ask again."""
+    return PLAN.last_wave(lambda wave: checkpoints.decide.get(wave=wave).output.decision)
+
+
+def every_wave(wildcards):
+    return [path for wave in range(1, last_wave(wildcards) + 1) for path in FILES.wave_files(wave)]
+
+
+def earlier_waves(wildcards):
+    return [path for wave in range(1, int(wildcards.wave)) for path in FILES.wave_files(wave)]
+
+
+def last_wave_among(wildcards, input):
+    return sum(Path(path).name == FILES.decision(1).name for path in input.waves)
+
+
+def ending(wildcards):
+    """Return all that follows the waves, so that a file deleted from it is rebuilt."""
+    files = [FILES.design(AUDIT), FILES.runs(AUDIT), FILES.audit, FILES.summary, FILES.projections]
+    if not PLAN.is_empty(last_wave(wildcards)):
+        files.append(FILES.nroy)
+    if PLAN.spec.has_voltage:
+        files.append(FILES.traces)
+    return files
+
+
+rule stamp:
+    """Mark a scope's files as belonging to one version of the study. An edit changes the stamp's name."""
+    output:
+        touch(FILES.stamp("{scope}", "{key}")),
+    localrule: True
