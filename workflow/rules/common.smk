@@ -16,7 +16,7 @@ def stage(name, arguments=""):
 
 def last_wave(wildcards):
     """Until the waves have ended, this makes Snakemake run the next `decide` and ask again."""
-    return PLAN.last_wave(lambda wave: checkpoints.decide.get(wave=wave).output.decision)
+    return PLAN.last_wave(lambda wave: Path(checkpoints.decide.get(wave=wave).output.decision))
 
 
 def every_wave(wildcards):

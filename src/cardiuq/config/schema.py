@@ -90,6 +90,6 @@ def parse_settings(content: dict[str, Any]) -> StudySettings:
             raise InputError(f"This version of cardiuq has no {section}. Remove the section.", key=(section,))
     simulator = content.get("simulator")
     if not isinstance(simulator, dict):
-        return validate(StudySettings, content)
+        return validate(StudySettings, content | {"parameters": {}})  # Raises. Parameters depend on the kind.
     kind = find_kind(simulator.get("kind", "cell" if "model" in simulator else None))
     return validate(StudySettings[kind.settings, kind.parameter], content)  # type: ignore[name-defined]
