@@ -1,0 +1,37 @@
+# The question, data and priors of atrial.yaml, put to another human atrial model.
+seed: 1
+
+simulator:
+  kind: cell
+  model: maleckar2009
+  # Assumed: 50 beats at each rate, each from the model's resting state, as in a short run of pacing at the
+  # bench. The model's own pulse lasts 6 ms and goes on to lift the peak, which halves APD50. This one is about
+  # twice the threshold, and as brief as the pulse in atrial.yaml.
+  protocols:
+    cl500:  {cycle_length: 500, beats: 50, stimulus: {amplitude: 25, duration: 2}}
+    cl600:  {cycle_length: 600, beats: 50, stimulus: {amplitude: 25, duration: 2}}
+    cl750:  {cycle_length: 750, beats: 50, stimulus: {amplitude: 25, duration: 2}}
+    cl1000: {cycle_length: 1000, beats: 50, stimulus: {amplitude: 25, duration: 2}}
+    cl2000: {cycle_length: 2000, beats: 50, stimulus: {amplitude: 25, duration: 2}}
+
+# Each parameter multiplies a constant of the model; `cardiuq inspect maleckar2009` lists them.
+# Assumed: each lies between half and twice its published value, and halving is as likely as doubling.
+parameters:
+  PNa:   {scales: ina.PNa,     prior: loguniform, low: 0.5, high: 2}   # fast sodium
+  gCaL:  {scales: ical.gCaL,   prior: loguniform, low: 0.5, high: 2}   # L-type calcium
+  gto:   {scales: ito.gto,     prior: loguniform, low: 0.5, high: 2}   # transient outward
+  gKur:  {scales: ikur.gKur,   prior: loguniform, low: 0.5, high: 2}   # ultrarapid delayed rectifier
+  gKr:   {scales: ikr.gKr,     prior: loguniform, low: 0.5, high: 2}   # rapid delayed rectifier
+  gKs:   {scales: iks.gKs,     prior: loguniform, low: 0.5, high: 2}   # slow delayed rectifier
+  gK1:   {scales: ik1.gK1,     prior: loguniform, low: 0.5, high: 2}   # inward rectifier
+  gNaCa: {scales: inaca.gNaCa, prior: loguniform, low: 0.5, high: 2}   # sodium-calcium exchanger
+  PNaK:  {scales: inak.PNaK,   prior: loguniform, low: 0.5, high: 2}   # sodium-potassium pump
+
+# APD50 and APD90 at each cycle length, from Van Wagoner et al. (1999).
+# Assumed, since the digitised figure gives no errors: a standard error of 10%, and a discrepancy of 10 ms.
+observations: atrial_observations.csv
+
+history_matching:
+  runs_per_wave: 200
+  max_waves: 6
+  threshold: 3              # Rule out what misses any observation by over three standard deviations.
