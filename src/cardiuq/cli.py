@@ -139,9 +139,10 @@ def init(
 @app.command()
 def inspect(model: Model) -> None:
     """Show a model's constants, units and states, and the voltage and stimulus that were found."""
-    from cardiuq.study.inspection import inspect_model
+    from cardiuq.cell.describe import describe
+    from cardiuq.cell.library import load_model
 
-    print(inspect_model(model))
+    print(describe(load_model(model)))
 
 
 @app.command()

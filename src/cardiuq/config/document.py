@@ -125,7 +125,7 @@ def _make_keys_unique_text(mapping: MappingNode, path: Path) -> None:
             raise LocatedError(f"{path}, line {line}: A key must be a plain name. Check the brackets.")
         if key.value in lines:
             raise LocatedError(
-                f"{path}, line {line}: The key {key.value!r} is repeated from line {lines[key.value]}. Keep one."
+                f"{path}, line {line}: {key.value!r} is repeated from line {lines[key.value]}. Keep one."
             )
         lines[key.value] = line
         if key.value != "<<":

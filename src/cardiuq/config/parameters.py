@@ -50,8 +50,8 @@ def check_names(names: Sequence[tuple[str, Key]]) -> None:
             raise InputError(f"The result files use the name {name!r} themselves. Choose another.", key=key)
         if not _suits_netcdf(name):
             raise InputError(
-                f"{name!r} cannot name a netCDF variable. Start with a letter or digit, use no '/' or trailing "
-                f"space, and keep to {MAX_NAME_BYTES} bytes.",
+                f"{name!r} cannot name a netCDF variable. Start with a letter or digit, use no '/' or "
+                f"trailing space, and keep to {MAX_NAME_BYTES} bytes.",
                 key=key,
             )
         if name in seen:

@@ -17,7 +17,7 @@ from cardiuq.core.files import digest
 
 
 class Script:
-    """Imports like `python FILE` does, but keeps its modules to itself, so that two studies never share one."""
+    """Imports like `python FILE` does, but keeps its modules to itself, so that studies share none."""
 
     def __init__(self, path: Path, working_folder: Path) -> None:
         self.path = path.resolve()

@@ -49,14 +49,19 @@ class RunStore:
         runs = concatenate([part for _, part in parts]).take(order)
         return replace(runs, units=self.units), int((~missing).sum())
 
+    def _path(self, points: FloatArray) -> Path:
+        return self.folder / f"{digest([digest(points.tobytes()), sorted(self.outputs)])[:24]}.nc"
+
     def _find(self, points: FloatArray, missing: BoolArray) -> Iterator[tuple[IntArray, Runs]]:
         """Yield rows of `points` with their stored runs, and strike those rows from `missing`."""
         keys = _keys(points)
-        for path in sorted(self.folder.glob("*.nc")):
+        wanted = set(keys)
+        likeliest = self._path(points)
+        for path in sorted(self.folder.glob("*.nc"), key=lambda path: (path != likeliest, path)):
             if not missing.any():
                 return
             try:
-                stored = self._read(path, set(keys))
+                stored = self._read(path, wanted)
             except (OSError, RuntimeError) as error:
                 logging.getLogger(__name__).warning("%s is damaged (%s). Its runs are redone.", path, error)
                 continue
@@ -85,7 +90,7 @@ class RunStore:
         if set(header["wanted"]) == set(self.outputs):
             return runs
         # A status speaks only of the outputs that were wanted then.
-        runs = runs.take(np.isfinite(runs.values).all(axis=1))
+        runs = runs.take(np.flatnonzero(np.isfinite(runs.values).all(axis=1)))
         return replace(runs, status=np.array([OK] * len(runs), dtype=object))
 
     def _save(self, runs: Runs) -> None:
@@ -98,7 +103,7 @@ class RunStore:
             "statuses": list(statuses),
             "units": dict(runs.units),
         }
-        arrays = {
+        arrays: dict[str, tuple[tuple[str, ...], np.ndarray]] = {
             "points": (("run", "parameter"), runs.points),
             "values": (("run", "output"), runs.values),
             "status": (("run",), codes),
@@ -106,8 +111,7 @@ class RunStore:
         for index, trace in enumerate(runs.traces.values()):
             arrays[f"time{index}"] = ((f"time{index}",), trace.time_ms)
             arrays[f"trace{index}"] = (("run", f"time{index}"), trace.values)
-        name = digest([digest(runs.points.tobytes()), sorted(self.outputs)])[:24]
-        with replacing(self.folder / f"{name}.nc") as scratch, netCDF4.Dataset(scratch, "w") as file:
+        with replacing(self._path(runs.points)) as scratch, netCDF4.Dataset(scratch, "w") as file:
             file.setncatts({"format_version": FORMAT_VERSION, "header": json.dumps(header)})
             for variable, (dimensions, values) in arrays.items():
                 for dimension, size in zip(dimensions, values.shape, strict=True):

@@ -1,4 +1,4 @@
-"""The stages of history matching. Each reads files, calls one step of `cardiuq.calibrate` and writes files."""
+"""The stages of history matching. Each reads files, calls `cardiuq.calibrate` and writes files."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def emulate(layout: Layout, wave: str) -> None:
 
 
 def decide(layout: Layout, wave: str) -> None:
-    """Sample the region and propose the next design. `max_waves` plays no part, so raising it redoes nothing."""
+    """Sample the region and propose the next design. `max_waves` plays no part, so it can be raised."""
     results, waves = _up_to(layout, wave)
     region, runs = results.region_after(len(waves)), [each.runs for each in waves]
     survey = survey_region(region, runs, waves[-2].survey if len(waves) > 1 else None, results.seed)

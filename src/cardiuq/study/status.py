@@ -45,4 +45,5 @@ def describe_ending(summary: dict[str, Any]) -> str:
         if audit.get(name) is not None
     ]
     sentences = [ENDINGS[summary["stopped"]], summary.get("explanation")]
-    return " ".join(filter(None, [*sentences, shares and f"Audit: {', '.join(shares)}."]))
+    sentences += [f"Audit: {', '.join(shares)}."] if shares else []
+    return " ".join(filter(None, sentences))

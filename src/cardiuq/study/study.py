@@ -57,7 +57,7 @@ class Study:
         """Run the simulator at each row of a DataFrame, or with no points, at its baseline.
 
         Columns are matched to parameters by name, and others are ignored. A mapping of arrays or a Dataset
-        serves too. The result has the dimension `run`, a variable for each parameter and output, and `status`.
+        serves too. The result has a variable over `run` for each parameter and output, and `status`.
         """
         from cardiuq.store.datasets import points_matrix, runs_to_dataset
 

@@ -28,14 +28,14 @@ class ModelParameter(Parameter):
     def _has_one_target(self) -> Self:
         if (self.scales is None) == (self.sets is None):
             raise ValueError(
-                "Give exactly one of `scales` and `sets`, naming a constant. `cardiuq inspect MODEL` lists them."
+                "Give exactly one of `scales` and `sets`. `cardiuq inspect MODEL` lists the constants."
             )
         return self
 
     def target(self) -> Target:
         names = self.scales or self.sets or ""
-        mode = "sets" if self.scales is None else "scales"
-        return Target(mode, (names,) if isinstance(names, str) else tuple(names))
+        listed = (names,) if isinstance(names, str) else tuple(names)
+        return Target("sets" if self.scales is None else "scales", listed)
 
 
 def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> StudySimulator:
