@@ -109,6 +109,11 @@ def cliff(x):
     return [x[:, 0] + np.sin(2 * x[:, 1]) + 20 * (x[:, 0] + x[:, 2] > 1.3), x[:, 1] - x[:, 2] ** 2]
 
 
+def step(x):
+    """A jump no larger than the output's own range, so that both sides hold part of the region."""
+    return [x[:, 0] + x[:, 1] ** 2 + 0.2 * x[:, 3] + 0.7 * (x[:, 2] + 0.3 * x[:, 0] > 0.7)]
+
+
 def decades(x):
     """Priors of very different sizes, and an output that spans six decades."""
     return [x[:, 0] * x[:, 1] * x[:, 2], x[:, 3] + np.log10(x[:, 0]) - 8]
@@ -133,6 +138,7 @@ PROBLEMS = {
     "15 inputs": Problem(fifteen_inputs, box(15), [1.1, 1.2, 0.5], [0.02, 0.03, 0.02], 150),
     "volume 1e-8": tiny(5, 1e-8, 60),
     "cliff": Problem(cliff, box(3), [1.4, 0.2], [0.03, 0.05], 60),
+    "step": Problem(step, box(4), [1.2], [0.02], 80),
     "decades": Problem(decades, ParameterSpace(_MIXED), [0.1, 0.5], [0.005, 0.1], 60),
     "four valleys": Problem(valleys, box(2, -5, 5), [0.0], [1.0], 50),
     "ishigami": Problem(ishigami, box(3, -np.pi, np.pi), [9.0], [0.2], 80),

@@ -1,7 +1,7 @@
 """Fitting one wave's emulators."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,44 +11,39 @@ from cardiuq.calibrate.wave import Wave
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.seeds import stream
-from cardiuq.emulate.emulator import Emulator, fit_emulator
+from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator, has_long_tails
 from cardiuq.emulate.failure import fit_failure_model
 
 _TRAINING_RUNS = (500, 2000)
 """Earlier runs top the training set up to the first number. It never exceeds the second."""
+_RUNS_TO_FIND_EVERY_PART = 50
 
 
 def fit_wave(region: Region, runs: Sequence[Runs], seed: int) -> Wave:
-    """Return the next wave. `region` holds the earlier waves; `runs` has each wave's runs, the new ones last."""
-    number, observations = len(region.waves) + 1, region.observations
+    """Return the next wave. `region` holds the earlier waves; `runs` has each wave's runs, newest last."""
+    number, outputs = len(region.waves) + 1, region.observations.outputs
     if len(runs) != number:
         raise ValueError(f"Wave {number} needs the runs of {number} waves, not {len(runs)}.")
     every = pooled(runs)
-    x, values = region.space.to_scaled(every.points), observations.simulated(every)
     new = np.arange(len(every)) >= len(every) - len(runs[-1])
-    inside = new | region.contains(every.points)
-    truth = region.true_implausibility(every)
-    rows = _training_rows(region, values, truth, inside, new, stream(seed, "training", number))
-    witnesses = _witnesses(np.where(inside, truth, np.inf)[rows], region.settings.threshold)
-
-    emulators = {}
-    for j, name in enumerate(observations.outputs):
-        value, variance = observations.value[j], observations.variance[j]
-        emulator = fit_emulator(
-            x[rows],
-            values[rows, j],
-            stream(seed, "emulator", number, name),
-            kernel=region.settings.kernel,
-            checked=inside[rows],
-            focus=value,
-            resolution=1e-3 * variance**0.5,
-        )
-        emulators[name] = _keeping(
-            Comparison(emulator, value, variance, region.settings.threshold), witnesses
-        )
-    return Wave(
-        region.space.names, emulators, fit_failure_model(x, ~every.ok, stream(seed, "failure", number))
+    evidence = _Evidence(
+        region,
+        region.space.to_scaled(every.points),
+        region.observations.simulated(every),
+        region.true_implausibility(every),
+        new | region.contains(every.points),
+        new,
+        seed,
     )
+    emulators = {name: evidence.emulate(name, every.ok) for name in outputs}
+    cliffs = {name: evidence.beyond_cliff(name, emulators[name]) for name in outputs}
+    beyond = np.any(list(cliffs.values()), axis=0)
+    if beyond.any():
+        emulators = {name: evidence.emulate(name, every.ok & ~beyond) for name in outputs}
+    # Outside the region, a run may be far from the observation for reasons that are no cliff.
+    rows = evidence.inside | ~beyond
+    failure = fit_failure_model(evidence.x[rows], (~every.ok | beyond)[rows], stream(seed, "failure", number))
+    return Wave(region.space.names, emulators, failure, tuple(name for name in outputs if cliffs[name].any()))
 
 
 def pooled(runs: Sequence[Runs]) -> Runs:
@@ -56,28 +51,109 @@ def pooled(runs: Sequence[Runs]) -> Runs:
     return concatenate([replace(part, traces={}) for part in runs])
 
 
-def _training_rows(
-    region: Region,
-    values: FloatArray,
-    truth: FloatArray,
-    inside: BoolArray,
-    new: BoolArray,
-    rng: np.random.Generator,
-) -> IntArray:
-    """Choose the runs inside the region, and then those outside whose outputs are most like theirs.
+@dataclass(frozen=True, eq=False)
+class _Evidence:
+    """All runs so far: scaled points, observed outputs, true implausibility, and where and when they lie."""
 
-    Near neighbours steady the emulator at the region's edge. Far ones would bring in cliffs and scales that no
-    longer matter.
+    region: Region
+    x: FloatArray
+    values: FloatArray
+    truth: FloatArray
+    inside: BoolArray
+    new: BoolArray
+    seed: int
+
+    def emulate(self, name: str, usable: BoolArray) -> Emulator:
+        observations, settings = self.region.observations, self.region.settings
+        rows, j = self._training_rows(usable), observations.outputs.index(name)
+        value, variance = observations.value[j], observations.variance[j]
+        emulator = fit_emulator(
+            self.x[rows],
+            self.values[rows, j],
+            stream(self.seed, "emulator", len(self.region.waves) + 1, name),
+            kernel=settings.kernel,
+            checked=self.inside[rows],
+            focus=value,
+            resolution=1e-3 * variance**0.5,
+        )
+        if len(self.region.waves) < 2 and _is_rough(emulator, variance**0.5):
+            emulator = emulator.widened(1.5, "The runs are still too sparse to show the output's detail.")
+        witnesses = _witnesses(np.where(self.inside, self.truth, np.inf)[rows], settings.threshold)
+        return _keeping(Comparison(emulator, value, variance, settings.threshold), witnesses)
+
+    def beyond_cliff(self, name: str, emulator: Emulator) -> BoolArray:
+        """Mark the runs that a jump in this output puts far from its observation, if there is such a jump.
+
+        A Gaussian process smears a jump, and then rules out good points beside it or nothing at all. Runs
+        beyond one cannot match, so they can be treated as failures, and the near side emulated alone. A jump
+        shows itself in that this makes the emulator many times more precise.
+        """
+        observations, j = self.region.observations, self.region.observations.outputs.index(name)
+        ok, none = self.truth < np.inf, np.zeros(len(self.x), dtype=bool)
+        check, sd = emulator.validation, observations.variance[j] ** 0.5
+        if not len(check.simulated) or np.median(check.widening * check.loo_sd) < sd / 10:
+            return none
+        misfits = np.zeros((len(observations), len(ok)))
+        misfits[j, ok] = self.region.misfits(self.values[ok])[j]
+        alone = self.region.measure(misfits) / self.region.settings.threshold
+        for cut in _cuts(alone[ok & self.inside], heavy_tails=has_long_tails(emulator)):
+            near = self.emulate(name, ok & (alone <= cut))
+            if (
+                near.usable
+                and _typical_sd(near, observations.value[j])
+                < _typical_sd(emulator, observations.value[j]) / 3
+            ):
+                return alone > cut
+        return none
+
+    def _training_rows(self, usable: BoolArray) -> IntArray:
+        """Choose the runs inside the region, and then those outside whose outputs are most like theirs.
+
+        Near neighbours steady the emulator at the region's edge. Far ones would bring in cliffs and scales
+        that no longer matter.
+        """
+        inside, values = self.inside & usable, self.values
+        if not inside.any():
+            return np.flatnonzero(inside)
+        low, high = values[inside].min(axis=0), values[inside].max(axis=0)
+        width = high - low + np.sqrt(self.region.observations.variance)
+        distance = np.where(usable, (np.maximum(low - values, values - high) / width).max(axis=1), np.inf)
+        shuffle = stream(self.seed, "training", len(self.region.waves) + 1).random(len(inside))
+        rank = np.where(inside, -1.0 - self.new - shuffle, np.maximum(distance, 0))
+        count = min(np.clip(inside.sum(), *_TRAINING_RUNS), (distance <= 2).sum())
+        return np.sort(np.argsort(rank, kind="stable")[:count])
+
+
+def _is_rough(emulator: Emulator, sd: float) -> bool:
+    """Whether the errors matter, and are so large a part of the output's spread that worse may lie unseen.
+
+    What an early wave rules out is lost for good, while what it leaves can be ruled out by the next.
     """
-    ok = truth < np.inf
-    if not (inside & ok).any():
-        return np.flatnonzero(inside & ok)
-    low, high = values[inside & ok].min(axis=0), values[inside & ok].max(axis=0)
-    beyond = np.maximum(low - values, values - high) / (high - low + np.sqrt(region.observations.variance))
-    distance = np.where(ok, beyond.max(axis=1), np.inf)
-    rank = np.where(inside & ok, -1.0 - new - rng.random(len(ok)), np.maximum(distance, 0))
-    most = np.clip((inside & ok).sum(), *_TRAINING_RUNS)
-    return np.sort(np.argsort(rank, kind="stable")[: min(most, (distance <= 2).sum())])
+    check = emulator.validation
+    return emulator.usable and np.std(check.simulated - check.loo_mean) > max(sd, 0.1 * check.simulated.std())
+
+
+def _cuts(distances: FloatArray, *, heavy_tails: bool) -> list[float]:
+    """Return the distances from the observation, in thresholds, at which a jump might part the runs.
+
+    A wide gap among the distances is one. Failing that, quantiles are tried, but only when so many runs lie
+    nearer that no sizeable part of the region can be without one.
+    """
+    ordered = np.maximum(np.sort(distances), 1.5)
+    first = max(len(ordered) // 5, 2 * FEWEST_RUNS)
+    gaps = ordered[first:] / ordered[first - 1 : -1]
+    cuts = [float(ordered[first - 1 + gaps.argmax()] * 1.5)] if len(gaps) and gaps.max() > 2.5 else []
+    if heavy_tails:
+        counts = [int(share * len(ordered)) for share in (0.7, 0.4)]
+        cuts += [float(ordered[count]) for count in counts if count >= _RUNS_TO_FIND_EVERY_PART]
+    return [cut for cut in dict.fromkeys(cuts) if cut < ordered[-1]]
+
+
+def _typical_sd(emulator: Emulator, value: float) -> float:
+    """The widened standard deviation at the checked runs that came closest to `value`."""
+    check = emulator.validation
+    closest = np.argsort(np.abs(check.simulated - value), kind="stable")[: 2 * FEWEST_RUNS]
+    return float(check.widening * np.median(check.loo_sd[closest]))
 
 
 def _witnesses(truth: FloatArray, threshold: float) -> BoolArray:

@@ -85,7 +85,8 @@ def _verdict(number: int, kept: float, expected_yield: float) -> str:
 def _expected_yield(region: Region, runs: Sequence[Runs], x: FloatArray, rng: np.random.Generator) -> float:
     """The share of points that match when their outputs are drawn from the last wave's emulators.
 
-    Sporadic failures are not counted against it, since no number of waves would remove them.
+    It is capped by the share of that wave's own runs in the region that matched. Sporadic failures are not
+    counted against it, since no number of waves would remove them.
     """
     wave = region.waves[-1]
     emulators = [wave.emulators[name] for name in region.observations.outputs]
@@ -98,6 +99,9 @@ def _expected_yield(region: Region, runs: Sequence[Runs], x: FloatArray, rng: np
         for each in emulators
     ]
     matching = np.mean(region.measure(region.misfits(np.column_stack(draws))) <= region.settings.threshold)
+    tried = runs[-1].take(runs[-1].ok & region.contains(runs[-1].points))
+    if len(tried):
+        matching = min(matching, region.accepts(tried).mean())
     if wave.failure is not None:
         failing = max(wave.failure.probability(x).mean() - wave.failure.background, 0)
     else:

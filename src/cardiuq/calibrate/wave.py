@@ -30,12 +30,14 @@ _LEAVE_ONE_OUT = ("simulated", "loo_mean", "loo_sd", "loo_errors")
 class Wave:
     """An emulator for each observed output, all of the same runs, and where the simulator fails, if known.
 
-    Both take points in the space's scaled coordinates.
+    Both take points in the space's scaled coordinates. `cliffs` names the outputs that jump. Runs beyond a
+    jump, which cannot match, were given to the failure model and not to the emulators.
     """
 
     parameters: tuple[str, ...]
     emulators: Mapping[str, Emulator]
     failure: FailureModel | None
+    cliffs: tuple[str, ...] = ()
 
     def to_dataset(self) -> xr.Dataset:
         """Return the wave, with the coordinates `output` and `parameter`.
@@ -49,14 +51,16 @@ class Wave:
           `checked`: the runs inside the previous region, each predicted from the others, before widening.
         - `held_out_errors` and `pivoted_errors`, also over `held_out` and padded with NaN; `mahalanobis`, which
           should be near the number of held-out runs; and its one-sided `p_value`.
+        - `cliff`: 1 for the outputs in `cliffs`, else 0.
         - `length_scale`, also over `parameter`, where about 1 is the prior's width; `nugget`.
 
         With too few runs to fit, `checked` and `held_out` are empty. `failure_cutoff` is present only if a
-        failing region was learned. The other variables rebuild the models.
+        region of failures, or beyond a cliff, was learned. The other variables rebuild the models.
         """
         parts = [_emulator_dataset(emulator) for emulator in self.emulators.values()]
         dataset = xr.concat(parts, "output", data_vars="all")
         dataset["x"] = ("training", "parameter"), next(iter(self.emulators.values())).x
+        dataset["cliff"] = "output", [int(name in self.cliffs) for name in self.emulators]
         if self.failure is not None:
             for name, value in asdict(self.failure).items():
                 dataset[f"failure_{name}"] = _FOREST_DIMENSIONS[name], value
@@ -70,7 +74,8 @@ class Wave:
             failure = FailureModel(
                 **{name: dataset[f"failure_{name}"].values[()] for name in _FOREST_DIMENSIONS}
             )
-        return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure)
+        cliffs = tuple(name for name, cliff in zip(emulators, dataset["cliff"].values, strict=True) if cliff)
+        return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure, cliffs)
 
 
 def _emulator_dataset(emulator: Emulator) -> xr.Dataset:

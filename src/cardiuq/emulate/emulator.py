@@ -54,7 +54,7 @@ class Emulator:
         return self.validation.widening**2 * (variance + self.floor)
 
     def widened(self, factor: float, reason: str) -> Emulator:
-        widening = self.validation.widening * factor
+        widening, reason = self.validation.widening * factor, f"{self.validation.reason} {reason}".strip()
         return replace(
             self, validation=replace(self.validation, verdict=WIDENED, reason=reason, widening=widening)
         )
@@ -87,7 +87,7 @@ def fit_emulator(
     order = np.concatenate([rng.permutation(np.flatnonzero(rows)) for rows in (checked, ~checked)])
     task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()))
     best = task.fit(Warp())
-    if _has_long_tails(best):
+    if has_long_tails(best):
         for warp in candidate_warps(y, float(np.median(y)) if focus is None else focus):
             warped = task.fit(warp)
             if _score(warped) > _score(best) + 0.1:
@@ -137,7 +137,7 @@ class _Task:
         return Emulator(x, self.y, hyperparameters, warp, float(floor), validation)
 
 
-def _has_long_tails(emulator: Emulator) -> bool:
+def has_long_tails(emulator: Emulator) -> bool:
     """Whether a few values, or a few errors, dwarf the rest: the case in which a warp may help."""
     deviations = np.abs(emulator.y - np.median(emulator.y))
     errors = np.abs(emulator.validation.loo_errors)

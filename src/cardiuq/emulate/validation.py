@@ -12,6 +12,8 @@ from cardiuq.core.arrays import FloatArray
 
 VALID, WIDENED, LEFT_OUT = "valid", "widened", "left_out"
 MOST_WIDENING = 10.0
+_NORMAL_RARE_ERROR = 3.5
+"""What `_rare_error` gives for normal errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +74,16 @@ class Validation:
 def judge(loo_errors: FloatArray, held_out_errors: FloatArray, p_value: float) -> tuple[str, str, float]:
     """Return the verdict, its reason, and the least widening that passes every check.
 
-    Standardised errors should have a root mean square of 1, and the largest of n should be no larger than
-    normal errors reach one time in five. Only overconfidence counts: it is what excludes good points.
+    Standardised errors should have a root mean square of 1, and a tail no heavier than a normal one. Only
+    overconfidence counts: it is what excludes good points.
     """
     largest, spread = float(np.abs(loo_errors).max()), _root_mean_square(loo_errors)
-    expected = max(3.0, float(-special.ndtri(0.1 / len(loo_errors))))
     asked = [
         (spread, f"Leave-one-out errors were {spread:.2g} times the predicted size."),
-        (largest / expected, f"One run lay {largest:.2g} standard deviations from its prediction."),
+        (
+            _rare_error(loo_errors) / _NORMAL_RARE_ERROR,
+            f"Leave-one-out errors had a heavy tail, reaching {largest:.2g} standard deviations.",
+        ),
     ]
     if p_value < 0.05:
         spread = _root_mean_square(held_out_errors)
@@ -92,3 +96,13 @@ def judge(loo_errors: FloatArray, held_out_errors: FloatArray, p_value: float) -
 
 def _root_mean_square(errors: FloatArray) -> float:
     return float(np.sqrt(np.mean(errors**2)))
+
+
+def _rare_error(errors: FloatArray) -> float:
+    """Estimate the size that one error in 1,000 exceeds, by an exponential tail on the largest tenth.
+
+    The largest error alone would understate it: a few runs seldom land on the worst of a cliff.
+    """
+    count = min(max(len(errors) // 10, 4), 30)
+    tail = np.sort(np.abs(errors))[-count - 1 :]
+    return max(float(tail[0] + np.mean(tail[1:] - tail[0]) * np.log(1000 * count / len(errors))), tail[-1])
