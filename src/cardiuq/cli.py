@@ -75,7 +75,7 @@ def simulate(
     points: Annotated[Path | None, typer.Argument(help="A table with a column for each parameter.")] = None,
     cores: Cores = None,
 ) -> None:
-    """Run the simulator at given points, or at its baseline, into a .nc or .csv file."""
+    """Run the simulator alone, into a .nc or .csv file."""
     from cardiuq.study.points import simulate_table
 
     statuses = simulate_table(study, points, output, cores)
@@ -88,7 +88,7 @@ def implausibility(
     points: Annotated[Path, typer.Argument(help="A table with a column for each parameter.")],
     output: Output,
 ) -> None:
-    """Score points against every wave of a finished study, into a .csv file."""
+    """Score points against a finished study, into a .csv file."""
     from cardiuq.study.points import score_table
 
     kept, total = score_table(folder, points, output)
@@ -138,7 +138,7 @@ def init(
 
 @app.command()
 def inspect(model: Model) -> None:
-    """Show a model's constants, units and states, and the voltage and stimulus that were found."""
+    """Show a model's constants, states, voltage and stimulus."""
     from cardiuq.cell.describe import describe
     from cardiuq.cell.library import load_model
 
@@ -147,7 +147,7 @@ def inspect(model: Model) -> None:
 
 @app.command()
 def check(study: StudyFile) -> None:
-    """Check a study file, and show one run at its baseline beside the observations."""
+    """Check a study file, and show one run at its baseline."""
     from cardiuq.study.check import check_study
 
     print(check_study(study))

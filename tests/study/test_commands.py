@@ -116,7 +116,7 @@ def test_inspect_lists_constants_and_states(command):
         ("init luo_rudy1991", "already exists"),
         ("inspect ohara", "Did you mean 'ohara2011'"),
         ("simulate study.yaml -o runs.txt", "ends in .nc or .csv"),
-        ("simulate study.yaml seen.csv -o seen.csv", "would replace the table"),
+        ("simulate study.yaml seen.csv -o seen.csv", "would replace the input"),
         ("simulate study.yaml seen.csv -o runs.nc", "no column 'a'"),
         ("simulate study.yaml -o seen.csv/runs.nc", "seen.csv"),
         ("run study.yaml --out seen.csv", "This is a file"),

@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
 from cardiuq.config.document import LocatedError
 from cardiuq.store.layout import Layout
 from cardiuq.study.bundle import bundle_folder, find_profile
@@ -35,10 +38,22 @@ def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, prof
 
 
 def _supervise(command: list[str], log: Path) -> int:
-    with log.open("wb") as file, subprocess.Popen(command, stderr=file) as snakemake:
+    """Pass on what the stages say, and keep Snakemake's own account for the log."""
+    console = Console()
+    columns = SpinnerColumn(), TextColumn("Working for"), TimeElapsedColumn()
+    with (
+        log.open("wb") as file,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=file, text=True, errors="replace"
+        ) as snakemake,
+        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
         # The terminal sends Ctrl-C to Snakemake as well, which then needs time to stop its jobs.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: snakemake.terminate())
+        progress.add_task("", total=None)
+        for line in snakemake.stdout or ():
+            print(line, end="", flush=True)
         return snakemake.wait()
 
 
