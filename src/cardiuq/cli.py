@@ -173,7 +173,7 @@ def stage(folder: Path, name: str, arguments: Annotated[list[str] | None, typer.
 
 
 def report(layout: Layout) -> None:
-    from cardiuq.report import write_report
+    from cardiuq.report.page import write_report
     from cardiuq.store.results import open_results
 
     write_report(open_results(layout.root))
