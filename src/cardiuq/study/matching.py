@@ -53,8 +53,11 @@ def conclude(layout: Layout, last_wave: str) -> None:
     """Score the audit, and write the summary."""
     results, waves = _up_to(layout, last_wave)
     design = read_dataset(layout.design(AUDIT))
-    audit = audit_scores(results.region_after(len(waves)), design, results.audit_runs)
+    region = results.region_after(len(waves))
+    audit = audit_scores(region, design, results.audit_runs)
     summary = summarise([wave.survey for wave in waves], audit, results.matching)
+    if results.spec.has_voltage:
+        summary["baseline_implausibility"] = region.implausibility(np.array([results.spec.baseline])).item()
     write_dataset(layout.audit, audit)
     write_json(layout.summary, {"history_matching": summary})
     print(describe_ending(summary))

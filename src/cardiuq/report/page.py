@@ -1,0 +1,95 @@
+"""Assemble the sections into one page, and save its figures."""
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import matplotlib.style
+from jinja2 import Environment
+
+from cardiuq.core.files import replacing
+from cardiuq.report.blocks import Plot, Section
+from cardiuq.report.drawing import STYLE
+from cardiuq.report.sections import (
+    action_potentials,
+    assumptions,
+    audit,
+    conflict,
+    emulators,
+    failures,
+    outputs,
+    pairs,
+    parameters,
+    provenance,
+    published,
+    waves,
+)
+from cardiuq.store.results import Results
+
+SECTIONS: Sequence[Callable[[Results], Section | None]] = (
+    parameters.build,
+    conflict.build,
+    published.build,
+    action_potentials.build,
+    outputs.build,
+    pairs.build,
+    waves.build,
+    emulators.build,
+    failures.build,
+    audit.build,
+    assumptions.build,
+    provenance.build,
+)
+"""In the order of the page and of its conclusion. One that has nothing to say returns None."""
+
+_PIXELS_PER_INCH = 120
+
+
+def write_report(results: Results) -> None:
+    """Write the results folder's report.html and figures/, and remove the figures of any earlier report."""
+    page, figures = results.layout.report, results.layout.figures
+    # The user's own matplotlibrc would upset the margins.
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing"
+        )  # SVG keeps text, so the viewer's fonts draw it.
+        sections = [section for build in SECTIONS if (section := build(results))]
+        plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
+        images = {plot.name: _save(plot, number, figures) for number, plot in enumerate(plots, start=1)}
+    for path in figures.glob("*.svg"):
+        if path.stem not in images:
+            path.unlink()
+
+    environment = Environment(autoescape=True, trim_blocks=True)
+    environment.filters["anchor"] = lambda text: re.sub(r"\W+", "-", text.lower())
+    template = environment.from_string(files(__package__).joinpath("template.html").read_text("utf-8"))
+    findings = [finding for section in sections for finding in section.findings]
+    html = template.render(
+        title=results.name,
+        subtitle=f"History matching of {provenance.simulator_name(results)}",
+        findings=sorted(findings, key=lambda finding: not finding.caution),
+        sections=[section for section in sections if section.blocks],
+        images=images,
+    )
+    with replacing(page) as scratch:
+        scratch.write_text(html, encoding="utf-8")
+
+
+def _save(plot: Plot, number: int, folder: Path) -> dict[str, object]:
+    """Draw a figure once, for both its file and the page."""
+    drawn = io.BytesIO()
+    plot.figure.savefig(drawn, format="svg", dpi=300, metadata={"Date": None})
+    with replacing(folder / f"{plot.name}.svg") as scratch:
+        scratch.write_bytes(drawn.getvalue())
+    width, height = (round(inches * _PIXELS_PER_INCH) for inches in plot.figure.get_size_inches())
+    return {
+        "number": number,
+        "file": f"{folder.name}/{plot.name}.svg",
+        "data": base64.b64encode(drawn.getvalue()).decode(),
+        "width": width,
+        "height": height,
+    }

@@ -1,0 +1,76 @@
+"""What the study was told: observations, discrepancies, priors and the rule for a match."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cardiuq.calibrate.settings import HistoryMatchingSettings
+from cardiuq.report.blocks import Block, Section, Table
+from cardiuq.report.study_facts import bands, unit_of
+from cardiuq.report.wording import NONE, label, listed, number, span
+from cardiuq.store.results import Results
+
+
+def build(results: Results) -> Section:
+    observed = results.observations
+    blocks: list[Block] = [
+        "Every conclusion rests on what follows. The discrepancy is a judgement, not a measurement: it says how "
+        "far the best run of the model may lie from reality. Errors are taken as independent, and so are the priors.",
+        "An output's implausibility is its distance from the observation, in standard deviations of "
+        f"measurement, discrepancy and emulator together. {_rule(results.matching)}",
+        Table(
+            "Observations.",
+            ["Output", "Value", "Measurement sd", "Discrepancy sd", "Band"],
+            [
+                [
+                    label(name, unit_of(results, name)),
+                    *map(_as_given, (value, sd, extra)),
+                    span(value - reach, value + reach),
+                ]
+                for (name, (value, reach)), sd, extra in zip(
+                    bands(results).items(), observed.sd, observed.discrepancy_sd, strict=True
+                )
+            ],
+        ),
+    ]
+    if not observed.discrepancy_sd.any():
+        blocks.append(
+            "No discrepancy was given, so the model is taken to be able to reproduce reality exactly."
+        )
+    entries = results.spec.settings["parameters"]
+    rows = [
+        [label(name, unit_of(results, name)), _prior(entry), _target(entry)]
+        for name, entry in entries.items()
+    ]
+    columns = 3 if any(row[2] != NONE for row in rows) else 2
+    blocks.append(
+        Table("Priors.", ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
+    )
+    return Section("Assumptions", blocks)
+
+
+def _as_given(value: float) -> str:
+    return number(value, 10)
+
+
+def _rule(settings: HistoryMatchingSettings) -> str:
+    measures = {
+        "worst": "its worst output",
+        "nth_worst": f"its output ranked {settings.nth} from the worst",
+        "multivariate": "the norm over its outputs, scaled to cut off the same tail as for one output,",
+    }
+    return f"A point is ruled out if, in any wave, {measures[settings.measure]} is above {number(settings.threshold)}."
+
+
+def _prior(entry: Mapping[str, Any]) -> str:
+    given = {key: _as_given(entry[key]) for key in ("mean", "sd", "low", "high") if entry[key] is not None}
+    words = {"mean": "mean", "sd": "sd", "low": "from", "high": "up to"}
+    return f"{entry['prior']}, " + ", ".join(f"{words[key]} {text}" for key, text in given.items()).replace(
+        ", up to", " to" if "low" in given else ", up to"
+    )
+
+
+def _target(entry: Mapping[str, Any]) -> str:
+    for key, verb in (("scales", "multiplies"), ("sets", "replaces")):
+        if names := entry.get(key):
+            return f"{verb} {names if isinstance(names, str) else listed(names)}"
+    return NONE

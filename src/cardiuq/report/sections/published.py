@@ -1,0 +1,42 @@
+"""Whether the model as published is among those kept."""
+
+import numpy as np
+
+from cardiuq.core.runs import Runs
+from cardiuq.report.blocks import Finding, Section
+from cardiuq.report.study_facts import bands, matching_summary, published_point, unit_of
+from cardiuq.report.wording import against_band, listed, number
+from cardiuq.store.results import Results
+
+
+def build(results: Results) -> Section | None:
+    point = published_point(results)
+    if point is None:
+        return None
+    priors = results.space.priors.items()
+    outside = [name for (name, prior), x in zip(priors, point, strict=True) if np.isinf(prior.log_density(x))]
+    score, threshold = matching_summary(results)["baseline_implausibility"], results.matching.threshold
+    if outside:
+        lead, text = "lies outside the prior", f"The prior leaves out its {listed(outside)}."
+    elif score is None:
+        lead, text = "is ruled out", "It lies where the simulator is expected to fail."
+    else:
+        kept = score <= threshold and results.nroy is not None
+        lead = "is among those kept" if kept else "is ruled out"
+        shown = number(score, like=(score, threshold)) if abs(score - threshold) < 0.1 else number(score, 2)
+        text = f"Its implausibility is {shown}, against a threshold of {number(threshold)}."
+    finding = Finding(
+        f"The published model {lead}.", f"{text} {_simulated(results, results.traces['baseline'])}"
+    )
+    return Section("Published model", findings=[finding])
+
+
+def _simulated(results: Results, run: Runs) -> str:
+    if not run.ok[0]:
+        return f"Simulated directly, it fails ({run.status[0]})."
+    misses = [
+        f"{name} ({against_band(run[name][0], value, tolerance, unit_of(results, name))})"
+        for name, (value, tolerance) in bands(results).items()
+        if abs(run[name][0] - value) > tolerance
+    ]
+    return f"Simulated directly, it {f'misses {listed(misses, most=4)}' if misses else 'meets every observation'}."
