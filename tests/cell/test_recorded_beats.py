@@ -156,7 +156,7 @@ def test_alternans_is_named():
 
 def test_missing_samples_matter_only_within_the_beat():
     def without(start, end):
-        return measured(TIME, np.where((TIME >= start) & (TIME < end), np.nan, beat(TIME)))
+        return measured(TIME, np.where((start <= TIME) & (end > TIME), np.nan, beat(TIME)))
 
     assert without(400, 600).values == without(0, 5).values == pytest.approx(exact(), rel=1e-3)
     assert without(19, 21).status == without(0, 600).status == "missing_samples"

@@ -48,7 +48,7 @@ def test_units_come_from_the_header_or_are_the_only_ones_that_fit(read, time, ms
 def test_times_that_could_be_in_either_unit_need_the_option(read):
     columns = {"time": np.arange(0, 40, 0.005), "a": np.full(8000, -80)}
 
-    with pytest.raises(InputError, match="ms or in s.*--time-unit"):
+    with pytest.raises(InputError, match=r"ms or in s.*--time-unit"):
         read(columns)
     assert read(columns, time_unit="s")[0].time_ms[1] == 5
 

@@ -19,7 +19,7 @@ def biomarkers(*arguments):
 
 @pytest.mark.parametrize("model", ["luo_rudy1991", "courtemanche1998"])
 def test_a_simulated_trace_gives_the_simulators_own_biomarkers(tmp_path, model):
-    protocol = Protocol(cycle_length=600, beats=2, traces=Traces(variables=["membrane.V"], dt=0.02))
+    protocol = Protocol(cycle_length=600, beats=2, traces=Traces(variables=["membrane.V"], dt=0.01))
     simulator = CellSimulator(
         CellSettings(model=model, protocols={"paced": protocol}), {"g": Target("scales", ("ik1.gK1",))}
     )
@@ -36,7 +36,7 @@ def test_a_simulated_trace_gives_the_simulators_own_biomarkers(tmp_path, model):
     assert len(mean) == 8
     assert mean.discrepancy_sd.sum() == mean.discrepancy_sd["apd90"] == 5
     for name in mean.index:
-        # Samples 0.02 ms apart place the upstroke to that, and shave a little off its slope.
+        # Samples 0.01 ms apart place the upstroke to that, and shave a little off its slope.
         assert_allclose(each[name], runs[name], atol=0.03, rtol=0.01 * (name == "dvdt_max"))
         assert mean.value[name] == pytest.approx(each[name].mean(), rel=1e-5)
 

@@ -35,11 +35,12 @@ def summarise(
     names, discrepancies = list(dict.fromkeys(biomarkers or STANDARD)), discrepancies or {}
     _check(names, discrepancies)
     measured = [measure(recording, names, spontaneous=spontaneous) for recording in recordings]
-    each = {
+    each: dict[str, Sequence[object]] = {
         "recording": [recording.name for recording in recordings],
         "status": [beat.status for beat in measured],
         "upstroke_ms": [beat.upstroke_ms for beat in measured],
-    } | {name: [beat.values[name] for beat in measured] for name in names}
+        **{name: [beat.values[name] for beat in measured] for name in names},
+    }
     left_out = _left_out(each["recording"], each["status"])
     normal = [beat for beat in measured if beat.status == OK]
     if not normal:

@@ -81,7 +81,7 @@ class _Outline:
 
 
 def measure(recording: Recording, biomarkers: Sequence[str], *, spontaneous: bool = False) -> Measured:
-    """Measure the last complete beat. A `spontaneous` one starts at the diastolic minimum, not at its foot."""
+    """Measure the last complete beat. A `spontaneous` one starts at the diastolic minimum."""
     present = np.isfinite(recording.voltage_mv)
     time, voltage = recording.time_ms[present], recording.voltage_mv[present]
     if len(time) < 2:

@@ -57,7 +57,7 @@ def read_recordings(
     time_unit: str | None = None,
     voltage_unit: str | None = None,
 ) -> list[Recording]:
-    """Read the named traces, or all. A unit comes from its argument, the header, or the only one that fits."""
+    """Read the named traces, or all. A unit is the one given, the header's, or the only one that fits."""
     for option, unit, known in (("--time-unit", time_unit, _TO_MS), ("--voltage-unit", voltage_unit, _TO_MV)):
         if unit is not None and unit not in known:
             raise InputError(f"{option} cannot be {unit!r}. Give one of {', '.join(known)}.")
@@ -182,8 +182,8 @@ def _in_ms_and_mv(
     backward = np.flatnonzero(timed)[1:][np.diff(times) <= 0]
     if len(backward):
         raise InputError(
-            f"{column.where(backward[0])}: the time does not increase. Give each recording a column of its own, "
-            "and write the times with enough digits."
+            f"{column.where(backward[0])}: the time does not increase. Give each recording a column of "
+            "its own, and write the times with enough digits."
         )
     if np.count_nonzero(np.abs(voltage) > 1000) > len(voltage) / 2:
         raise InputError(
@@ -210,7 +210,7 @@ def _ms_per_unit(where: str, times: FloatArray, unit: str | None) -> float:
     if fitting:
         raise InputError(f"{where}: the times could be in ms or in s. Say which with --time-unit.")
     raise InputError(
-        f"{where}: the times span {length:g} in steps of {step:g} ({unit or 'ms or s'}), but a recording must last "
-        f"from {_MIN_LENGTH_MS:g} ms to an hour, with a sample at least every {MAX_STEP_MS:g} ms. "
+        f"{where}: the times span {length:g} in steps of {step:g} ({unit or 'ms or s'}), but a recording "
+        f"must last from {_MIN_LENGTH_MS:g} ms to an hour, with a sample at least every {MAX_STEP_MS:g} ms. "
         "If the unit is wrong, give --time-unit."
     )
