@@ -24,6 +24,8 @@ from cardiuq.gp.threads import one_thread
 _KEPT = 0.25
 _LEAST_FOR_REJECTION = 0.005
 _LEAST_VOLUME = 1e-40
+_BETWEEN_STEPS = Effort(renewal=1.0, moved=0.9, most_sweeps=30)
+_LAST_STEP = Effort(renewal=3.0, moved=0.999, most_sweeps=100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +64,8 @@ class Sampler:
     space: ParameterSpace
     threshold: float
     rng: np.random.Generator
-    between: Effort = Effort(renewal=1.0, moved=0.9, most_sweeps=30)
-    last: Effort = Effort(renewal=3.0, moved=0.999, most_sweeps=100)
+    between: Effort = _BETWEEN_STEPS
+    last: Effort = _LAST_STEP
 
     def sample(self, constraints: Sequence[Scorer], size: int) -> Population:
         population = Population.of_prior(self.space, size, self.rng)

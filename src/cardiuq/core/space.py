@@ -60,7 +60,8 @@ class ParameterSpace:
     def from_scaled(self, scaled: FloatArray) -> FloatArray:
         origin, width = self._scaling
         points = origin + width * scaled
-        points[:, self.log] = np.exp(points[:, self.log])
+        with np.errstate(over="ignore"):
+            points[:, self.log] = np.exp(points[:, self.log])
         return points
 
     def scaled_log_density(self, scaled: FloatArray) -> FloatArray:

@@ -11,7 +11,7 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
 from cardiuq.gp.kernels import Kernel
-from cardiuq.gp.likelihood import maximise_likelihood
+from cardiuq.gp.likelihood import maximise_likelihood, nugget_bounds
 from cardiuq.gp.model import Hyperparameters, Trend
 from cardiuq.gp.posterior import Posterior
 from cardiuq.gp.threads import one_thread
@@ -113,6 +113,8 @@ class _Task:
 
         tuning = rest[:_MOST_TUNING_RUNS]
         hyperparameters = maximise_likelihood(x[tuning], latent[tuning], kernel=self.kernel)
+        nugget = max(hyperparameters.nugget, nugget_bounds(len(x))[0])
+        hyperparameters = replace(hyperparameters, nugget=nugget)
         blind = Posterior(x[rest], latent[rest], hyperparameters)
         residuals = latent[held] - blind.mean(x[held])
         covariance = blind.covariance(x[held]) + floor * np.eye(len(held))

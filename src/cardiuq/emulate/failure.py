@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.jit import jit
 from cardiuq.gp.threads import one_thread
 
-_TREES = 96
+_TREES = 64
 _LEAST_CUTOFF = 0.75
 
 
@@ -84,8 +85,8 @@ def fit_failure_model(x: FloatArray, failed: BoolArray, rng: np.random.Generator
         return None
     best, best_loss = None, np.inf
     # Single runs may mark a sharp boundary; where sporadic failures are mixed in, only larger leaves can.
-    for leaf in (1, 4):
-        trees, chance = _grow_forest(x, failed, leaf, rng)
+    for leaf, slanted_share in product((1, 4), (0.25, 1.0)):
+        trees, chance = _grow_forest(x, failed, leaf, slanted_share, rng)
         cutoff = max(_LEAST_CUTOFF, float(np.quantile(chance[~failed], 0.997, method="higher")))
         caught = failed[chance > cutoff]
         loss = np.mean((chance - failed) ** 2)
@@ -96,14 +97,14 @@ def fit_failure_model(x: FloatArray, failed: BoolArray, rng: np.random.Generator
 
 
 def _grow_forest(
-    x: FloatArray, failed: BoolArray, leaf: int, rng: np.random.Generator
+    x: FloatArray, failed: BoolArray, leaf: int, slanted_share: float, rng: np.random.Generator
 ) -> tuple[list[FailureModel], FloatArray]:
     """Return the trees, and each run's chance of failure according to those that did not see it."""
     trees, votes, voters = [], np.zeros(len(x)), np.zeros(len(x))
     for index in range(_TREES):
         seen = rng.random(len(x)) < 0.75
         seen[rng.integers(len(x))] = True
-        trees.append(_grow_tree(x[seen], failed[seen], leaf, index % 3 > 0, rng))
+        trees.append(_grow_tree(x[seen], failed[seen], leaf, index < slanted_share * _TREES, rng))
         votes[~seen] += trees[-1].probability(x[~seen])
         voters += ~seen
     return trees, votes / np.maximum(voters, 1)

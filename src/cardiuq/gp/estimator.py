@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.gp.kernels import KERNELS, Kernel
-from cardiuq.gp.likelihood import NUGGET_BOUNDS, maximise_likelihood
+from cardiuq.gp.likelihood import maximise_likelihood
 from cardiuq.gp.model import Hyperparameters, Mean
 from cardiuq.gp.posterior import Posterior
 
@@ -69,7 +69,7 @@ class GaussianProcess(RegressorMixin, BaseEstimator):
             if getattr(self, name) not in known:
                 raise ValueError(f"{name} must be one of {known}, not {getattr(self, name)!r}.")
         if self.nugget is not None and not 0 < self.nugget < np.inf:
-            raise ValueError(f"nugget must be above 0; {NUGGET_BOUNDS[0]:g} suits an exact simulator.")
+            raise ValueError("nugget must be above 0; 1e-10 suits an exact simulator.")
         if self.length_scales is None:
             return maximise_likelihood(x, y, kernel=self.kernel, mean=self.mean, nugget=self.nugget)
         lengths = np.broadcast_to(np.asarray(self.length_scales, dtype=float), x.shape[1])

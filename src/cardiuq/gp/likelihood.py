@@ -10,7 +10,11 @@ from cardiuq.gp.threads import one_thread
 
 LENGTH_BOUNDS = (5e-3, 1e4)
 """As multiples of each input's range."""
-NUGGET_BOUNDS = (1e-10, 1e2)
+
+
+def nugget_bounds(n: int) -> tuple[float, float]:
+    """Below the first, rounding could make the correlation matrix of `n` runs indefinite."""
+    return max(n, 300) * float(np.finfo(float).eps), 1e2
 
 
 class Likelihood:
@@ -20,9 +24,6 @@ class Likelihood:
         self._x, self._y, self._shape = x - x.mean(axis=0), y, SHAPES[kernel]
         self._basis = Trend.of(x, mean)(x)
         self._matrix, self._slope = np.zeros((2, len(x), len(x)))
-
-    def value(self, theta: FloatArray) -> float:
-        return self._factorise(theta).log_likelihood
 
     def value_and_gradient(self, theta: FloatArray) -> tuple[float, FloatArray]:
         """The gradient is tr((a a' / variance - P) dR) / 2, where P projects out the trend and a = P y."""
@@ -62,17 +63,18 @@ def maximise_likelihood(
     width, n_inputs = spans(x), x.shape[1]
     centred = y if mean == "zero" else y - y.mean()
     likelihood = Likelihood(x / width, centred / (np.abs(centred).max() or 1.0), kernel, mean)
-    bounds = np.log([LENGTH_BOUNDS] * n_inputs + [NUGGET_BOUNDS if nugget is None else (nugget, nugget)])
+    bounds = np.log(
+        [LENGTH_BOUNDS] * n_inputs + [nugget_bounds(len(x)) if nugget is None else (nugget, nugget)]
+    )
     guesses = [
         np.log([length * n_inputs**0.5] * n_inputs + [noise])
-        for length, noise in ((0.15, 1e-3), (0.5, 1e-2), (1.0, 1e-5))
+        for length, noise in ((0.4, 1e-2), (1.0, 1e-5), (0.15, 1e-3))
     ]
     if start is not None:
         guesses = [np.log(np.append(start.length_scales / width, start.nugget))]
     guesses = [np.clip(guess, *bounds.T) for guess in guesses]
-    # Few runs give a likelihood with several peaks, and make it cheap to climb them all.
-    if len(x) > 100 and len(guesses) > 1:
-        guesses = [max(guesses, key=likelihood.value)]
+    # Noise and fine detail explain the same data, so there is often a peak for each. Few runs give more.
+    guesses = guesses[: 2 if len(x) > 100 else 3]
     _, theta = max((_climb(likelihood, guess, bounds) for guess in guesses), key=lambda peak: peak[0])
     return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget or float(np.exp(theta[-1])))
 
