@@ -38,6 +38,7 @@ include: "workflow/rules/common.smk"
 
 rule all:
     input:
+        [PLAN.stamp(scope) for scope in PLAN.spec.keys],
         every_wave,
         ending,
         FILES.report,

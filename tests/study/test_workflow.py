@@ -125,6 +125,15 @@ def test_a_changed_import_redoes_the_runs_and_shows_nothing_stale_even_if_it_fai
     assert_allclose(runs.y, runs.a + runs.b)
 
 
+def test_asking_snakemake_for_one_file_gives_no_stale_one(finished, original):
+    finished.edit("study.yaml", "seed: 1", "seed: 2")
+    finished.snakemake("--cores", "2", "results/study/waves/01/runs.nc")
+    points = finished.load("waves/01/runs.nc").a.values
+    assert sorted(points) == sorted(finished.calls)
+    assert set(points).isdisjoint(original.calls)
+    assert not (finished.results / "report.html").exists()
+
+
 def test_a_killed_job_is_reported_and_its_finished_runs_are_kept(project):
     die = "    if os.path.exists('calls.txt') and os.path.exists('fatal'):\n        os.kill(os.getpid(), 9)\n"
     project.edit("model.py", "    with open", die + "    with open")

@@ -1,5 +1,7 @@
 """What the rules share. The stages find their files through the same `FILES` as the rules do."""
 
+import tempfile
+
 
 wildcard_constraints:
     wave=r"\d\d",
@@ -41,8 +43,18 @@ def ending(wildcards):
     return files
 
 
+def cause_of_stamp(wildcards):
+    """Snakemake makes a missing intermediate file only if one of its inputs is new. So give it a new one."""
+    return [] if FILES.stamp(wildcards.scope, wildcards.key).exists() else NEW_FILE.name
+
+
+NEW_FILE = tempfile.NamedTemporaryFile(prefix="cardiuq-")
+
+
 rule stamp:
     """Mark a scope's files as belonging to one version of the study. An edit changes the stamp's name."""
+    input:
+        cause_of_stamp,
     output:
         touch(FILES.stamp("{scope}", "{key}")),
     localrule: True

@@ -23,7 +23,8 @@ def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, prof
     # Working inside the results keeps Snakemake's own files there, and the folder's name out of its patterns.
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(bundle_folder() / "Snakefile")]
     command += ["--directory", str(layout.root.absolute())]
-    command += ["--config", f"study={json.dumps(plan.spec.study, ensure_ascii=False)}", "out=."]
+    # Snakemake reads a value as YAML after stripping quotes from its ends. The spaces keep these in place.
+    command += ["--config", f"study= {json.dumps(plan.spec.study, ensure_ascii=False)} ", "out=."]
     if profile:
         command += ["--profile", find_profile(profile)]
     if cores or not profile:
