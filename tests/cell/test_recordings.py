@@ -61,8 +61,9 @@ def test_each_time_column_serves_the_recordings_on_its_right(read):
     assert (a.time_ms[-1], b.time_ms[-1], len(b.voltage_mv)) == (399.75, 399.5, 800)
 
 
-def test_currents_are_passed_over_and_recordings_can_be_chosen(read):
+def test_currents_and_remarks_are_passed_over_and_recordings_can_be_chosen(read):
     columns = {"x": TIME, "stimulus (pA)": 0 * TIME, "a": triangle(), "b": triangle()}
+    columns["note"] = np.where(TIME == 0, "checked", "")
 
     assert [recording.name for recording in read(columns, time="x")] == ["a", "b"]
     assert [recording.name for recording in read(columns, time="x", names=["b"])] == ["b"]

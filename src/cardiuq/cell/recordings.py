@@ -12,6 +12,7 @@ from scipy.io.matlab import MatReadError
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.numerals import parse_number
 from cardiuq.core.tables import MAX_CELLS, read_table
 
 MAX_STEP_MS = 5.0
@@ -110,7 +111,13 @@ def _from_table(path: Path, time: str | None, names: Sequence[str]) -> list[_Col
         return _Column(name, values, clock, times[clock], lambda row: table.where(row, clock))
 
     voltages = [name for name in others if not _is_time(name) and not _unit_in(name, ["current"])]
-    return [column(name) for name in names or voltages]
+    return [column(name) for name in names or voltages if names or not _is_remarks(table.text(name))]
+
+
+def _is_remarks(cells: Sequence[str]) -> bool:
+    """Say whether a column holds text and no number. An empty one is a missing recording."""
+
+    return all(parse_number(cell) is None for cell in cells) and any(cells)
 
 
 def _from_matlab(path: Path, time: str | None, names: Sequence[str]) -> list[_Column]:
