@@ -2,9 +2,8 @@
 
 python benchmarks/emulator_coverage.py
 
-Each model's main conductances are log-uniform over 0.5 to 2 times. The table gives the coverage of the plain
-Gaussian process, which should be 90 to 99%, and of the validated emulator, which is widened on purpose when its
-errors have a heavy tail, and so should only be at least 90%.
+Each model's main conductances are log-uniform over 0.5 to 2 times. The validated emulator, which is
+what analyses use, must cover 90 to 99%. The bare Gaussian process is shown beside it.
 """
 
 import sys
@@ -50,7 +49,7 @@ def main():
     print(f"{'model':17} {'output':9} process emulator")
     for model in MODELS:
         for output, plain, validated in coverages(model, np.random.default_rng(1)):
-            met = 0.9 <= plain <= 0.99 and validated >= 0.9
+            met = 0.9 <= validated <= 0.99
             misses += not met
             print(f"{model:17} {output:9} {plain:7.1%} {validated:8.1%} {'' if met else 'MISS'}", flush=True)
     return int(misses > 0)

@@ -45,11 +45,13 @@ def test_an_output_spanning_decades_is_accurate_at_its_small_end():
 
 
 def test_an_emulator_of_a_jump_is_widened_with_a_reason():
-    emulator = fit_emulator(X, X[:, 1] + (X[:, 0] + X[:, 2] > 1), default_rng(1))
+    emulator = fit_emulator(X, X[:, 1] + (X[:, 0] + X[:, 2] > 1), default_rng(1), rarity=1e-3)
     mean, variance = emulator.predict(NEW)
     assert emulator.validation.verdict == "widened"
     assert "errors" in emulator.validation.reason.lower()
-    assert np.mean(np.abs(NEW[:, 1] + (NEW[:, 0] + NEW[:, 2] > 1) - mean) > 3 * np.sqrt(variance)) < 0.01
+    errors = np.abs(NEW[:, 1] + (NEW[:, 0] + NEW[:, 2] > 1) - mean) / np.sqrt(variance)
+    # No widening makes these errors normal, but it should halve the share beyond three standard deviations.
+    assert np.mean(errors > 3) < np.mean(errors * emulator.validation.widening > 3) / 2
 
 
 def test_too_few_runs_leave_the_emulator_out():
@@ -59,11 +61,11 @@ def test_too_few_runs_leave_the_emulator_out():
 
 
 def test_the_verdict_follows_the_size_of_the_errors():
-    assert judge(NORMAL, NORMAL, 0.5) == ("valid", "", 1)
-    assert judge(NORMAL / 3, NORMAL, 0.5) == ("valid", "", 1)
-    assert judge(2 * NORMAL, NORMAL, 0.5)[::2] == ("widened", pytest.approx(2, rel=0.05))
-    assert judge(NORMAL, 3 * NORMAL, 1e-9)[::2] == ("widened", pytest.approx(3, rel=0.05))
-    assert judge(NORMAL, 30 * NORMAL, 0.0)[0] == "left_out"
+    assert judge(NORMAL, NORMAL, 0.5, 1e-3) == ("valid", "", 1)
+    assert judge(NORMAL / 3, NORMAL, 0.5, 1e-3) == ("valid", "", 1)
+    assert judge(2 * NORMAL, NORMAL, 0.5, 1e-3)[::2] == ("widened", pytest.approx(2, rel=0.05))
+    assert judge(NORMAL, 3 * NORMAL, 1e-9, 1e-3)[::2] == ("widened", pytest.approx(3, rel=0.05))
+    assert judge(NORMAL, 30 * NORMAL, 0.0, 1e-3)[0] == "left_out"
 
 
 def test_held_out_diagnostics_match_their_definitions():

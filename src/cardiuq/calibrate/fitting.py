@@ -63,6 +63,10 @@ class _Evidence:
     new: BoolArray
     seed: int
 
+    @property
+    def early(self) -> bool:
+        return len(self.region.waves) < 2
+
     def emulate(self, name: str, usable: BoolArray) -> Emulator:
         observations, settings = self.region.observations, self.region.settings
         rows, j = self._training_rows(usable), observations.outputs.index(name)
@@ -75,8 +79,9 @@ class _Evidence:
             checked=self.inside[rows],
             focus=value,
             resolution=1e-3 * variance**0.5,
+            rarity=1e-3,
         )
-        if len(self.region.waves) < 2 and _is_rough(emulator, variance**0.5):
+        if self.early and _is_rough(emulator, variance**0.5):
             emulator = emulator.widened(1.5, "The runs are still too sparse to show the output's detail.")
         witnesses = _witnesses(np.where(self.inside, self.truth, np.inf)[rows], settings.threshold)
         return _keeping(Comparison(emulator, value, variance, settings.threshold), witnesses)
@@ -96,7 +101,7 @@ class _Evidence:
         misfits = np.zeros((len(observations), len(ok)))
         misfits[j, ok] = self.region.misfits(self.values[ok])[j]
         alone = self.region.measure(misfits) / self.region.settings.threshold
-        for cut in _cuts(alone[ok & self.inside], heavy_tails=has_long_tails(emulator)):
+        for cut in _cuts(alone[ok & self.inside], stuck=not self.early and has_long_tails(emulator)):
             near = self.emulate(name, ok & (alone <= cut))
             if (
                 near.usable
@@ -133,17 +138,17 @@ def _is_rough(emulator: Emulator, sd: float) -> bool:
     return emulator.usable and np.std(check.simulated - check.loo_mean) > max(sd, 0.1 * check.simulated.std())
 
 
-def _cuts(distances: FloatArray, *, heavy_tails: bool) -> list[float]:
+def _cuts(distances: FloatArray, *, stuck: bool) -> list[float]:
     """Return the distances from the observation, in thresholds, at which a jump might part the runs.
 
-    A wide gap among the distances is one. Failing that, quantiles are tried, but only when so many runs lie
-    nearer that no sizeable part of the region can be without one.
+    A wide gap among the distances is one. Failing that, an emulator that is `stuck` tries quantiles, but
+    only with so many runs nearer that no sizeable part of the region can be without one.
     """
     ordered = np.maximum(np.sort(distances), 1.5)
     first = max(len(ordered) // 5, 2 * FEWEST_RUNS)
     gaps = ordered[first:] / ordered[first - 1 : -1]
     cuts = [float(ordered[first - 1 + gaps.argmax()] * 1.5)] if len(gaps) and gaps.max() > 2.5 else []
-    if heavy_tails:
+    if stuck:
         counts = [int(share * len(ordered)) for share in (0.7, 0.4)]
         cuts += [float(ordered[count]) for count in counts if count >= _RUNS_TO_FIND_EVERY_PART]
     return [cut for cut in dict.fromkeys(cuts) if cut < ordered[-1]]

@@ -70,11 +70,13 @@ def fit_emulator(
     checked: BoolArray | None = None,
     focus: float | None = None,
     resolution: float = 0.0,
+    rarity: float = 0.02,
 ) -> Emulator:
     """Fit, validate and, if need be, widen an emulator of finite values `y`.
 
     `checked` marks the runs that lie where it will be used; by default all do. `focus` is the value near which
     accuracy matters most; by default the median. Errors below `resolution`, in the output's unit, are ignored.
+    Intervals are made to hold out to a tail probability of `rarity`; the default suits 95% intervals.
     """
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise ValueError("An emulator needs finite inputs and values. Leave out the runs that failed.")
@@ -85,7 +87,7 @@ def fit_emulator(
         return Emulator(x, y, unfitted, Warp(), 0.0, Validation.untested(reason))
 
     order = np.concatenate([rng.permutation(np.flatnonzero(rows)) for rows in (checked, ~checked)])
-    task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()))
+    task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()), rarity)
     best = task.fit(Warp())
     if has_long_tails(best):
         for warp in candidate_warps(y, float(np.median(y)) if focus is None else focus):
@@ -105,6 +107,7 @@ class _Task:
     checked: BoolArray
     order: IntArray
     resolution: float
+    rarity: float
 
     def fit(self, warp: Warp) -> Emulator:
         x, latent = self.x, warp.forward(self.y)
@@ -129,7 +132,7 @@ class _Task:
         surprise = residuals / np.maximum(np.sqrt(covariance.diagonal()), sd[held])
         predicted = warp.inverse(mean[self.checked])
         validation = Validation(
-            *judge(errors, surprise, held_out.p_value),
+            *judge(errors, surprise, held_out.p_value, self.rarity),
             simulated=self.y[self.checked],
             loo_mean=predicted,
             loo_sd=sd[self.checked] * warp.stretch(predicted),

@@ -12,8 +12,6 @@ from cardiuq.core.arrays import FloatArray
 
 VALID, WIDENED, LEFT_OUT = "valid", "widened", "left_out"
 MOST_WIDENING = 10.0
-_NORMAL_RARE_ERROR = 3.5
-"""What `_rare_error` gives for normal errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +69,19 @@ class Validation:
         return float(np.mean(np.abs(self.loo_errors) <= 1.96)) if len(self.loo_errors) else np.nan
 
 
-def judge(loo_errors: FloatArray, held_out_errors: FloatArray, p_value: float) -> tuple[str, str, float]:
+def judge(
+    loo_errors: FloatArray, held_out_errors: FloatArray, p_value: float, rarity: float
+) -> tuple[str, str, float]:
     """Return the verdict, its reason, and the least widening that passes every check.
 
-    Standardised errors should have a root mean square of 1, and a tail no heavier than a normal one. Only
-    overconfidence counts: it is what excludes good points.
+    Standardised errors should have a root mean square of 1, and a tail no heavier than a normal one as far
+    out as the probability `rarity`. Only overconfidence counts: it is what excludes good points.
     """
     largest, spread = float(np.abs(loo_errors).max()), _root_mean_square(loo_errors)
     asked = [
         (spread, f"Leave-one-out errors were {spread:.2g} times the predicted size."),
         (
-            _rare_error(loo_errors) / _NORMAL_RARE_ERROR,
+            _tail_excess(loo_errors, rarity),
             f"Leave-one-out errors had a heavy tail, reaching {largest:.2g} standard deviations.",
         ),
     ]
@@ -98,11 +98,18 @@ def _root_mean_square(errors: FloatArray) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
-def _rare_error(errors: FloatArray) -> float:
-    """Estimate the size that one error in 1,000 exceeds, by an exponential tail on the largest tenth.
+def _tail_excess(errors: FloatArray, rarity: float) -> float:
+    """Return the error that a share `rarity` exceeds, over what it would be for normal errors.
 
-    The largest error alone would understate it: a few runs seldom land on the worst of a cliff.
+    Both come from an exponential tail fitted to the largest tenth. The largest error alone would understate
+    it: a few runs seldom land on the worst of a cliff.
     """
-    count = min(max(len(errors) // 10, 4), 30)
-    tail = np.sort(np.abs(errors))[-count - 1 :]
-    return max(float(tail[0] + np.mean(tail[1:] - tail[0]) * np.log(1000 * count / len(errors))), tail[-1])
+    count = min(max(len(errors) // 10, 4), 60)
+    share, tail = count / len(errors), np.sort(np.abs(errors))[-count - 1 :]
+    reach = np.log(share / rarity)
+    rare = tail[0] + np.mean(tail[1:] - tail[0]) * reach
+    if rarity * len(errors) < 1:
+        rare = max(rare, tail[-1])
+    edge = -special.ndtri(share / 2)
+    mean_excess = np.exp(-(edge**2) / 2) * np.sqrt(2 / np.pi) / share - edge
+    return float(rare / (edge + mean_excess * reach))
