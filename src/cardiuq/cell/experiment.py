@@ -16,15 +16,34 @@ from cardiuq.cell.solver import Solver
 from cardiuq.cell.spontaneous import beat_freely
 from cardiuq.compiler.equations import Pulse
 from cardiuq.compiler.model import VOLTAGE
-from cardiuq.core.arrays import FloatArray, TextArray
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray, TextArray
 from cardiuq.core.runs import OK, Trace
 
 NO_CALCIUM_TRANSIENT = "no_calcium_transient"
+IRREPRODUCIBLE = "irreproducible"
 _AT = "_at_"
+# Factors on the tolerance for sensitive runs. If one moves APD90 by less than this, little error is left.
+_REFINEMENTS, _CONFIRMED_MS = (1 / 30, 1 / 1000, 1 / 30_000), 0.5
 # Why a biomarker can be missing from a run that is otherwise normal.
 _REASONS = {"cadNN": NO_CALCIUM_TRANSIENT, "restitution_slope": NO_CAPTURE, "refractory_period": NO_CAPTURE}
 
 Measured = tuple[FloatArray, TextArray]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """Results at one tolerance. `apd` has each measured beat's APD90, or 0 where it is abnormal."""
+
+    measured: dict[str, Measured]
+    traces: dict[str, Trace]
+    sensitive: BoolArray
+    apd: FloatArray
+
+    def overwrite(self, rows: IntArray, other: "_Attempt") -> None:
+        for name, (values, status) in self.measured.items():
+            values[rows], status[rows] = other.measured[name]
+        for name, trace in self.traces.items():
+            trace.values[rows] = other.traces[name].values
 
 
 @dataclass(frozen=True)
@@ -75,12 +94,35 @@ class Experiment:
     def run(
         self, points: FloatArray, biomarkers: Sequence[str], traces: Mapping[str, FloatArray]
     ) -> tuple[dict[str, Measured], dict[str, Trace]]:
-        """Return each biomarker's values and statuses, and each variable at the given times of the last beat."""
+        """Return each biomarker's values and statuses, and each variable at given times of the last beat.
+
+        A run that may have amplified the solver's errors is done again, more finely, until it is confirmed.
+        """
+        result = self._attempt(points, biomarkers, traces, self.tolerance)
+        rows, before = np.flatnonzero(result.sensitive), result.apd[result.sensitive]
+        for finer in _REFINEMENTS:
+            if len(rows) == 0:
+                break
+            again = self._attempt(points[rows], biomarkers, traces, max(self.tolerance * finer, 1e-11))
+            result.overwrite(rows, again)
+            moved = (np.abs(again.apd - before) > _CONFIRMED_MS).any(axis=1)
+            rows, before = rows[moved], again.apd[moved]
+        for values, status in result.measured.values():
+            values[rows], status[rows] = np.nan, IRREPRODUCIBLE
+        return result.measured, result.traces
+
+    def _attempt(
+        self,
+        points: FloatArray,
+        biomarkers: Sequence[str],
+        traces: Mapping[str, FloatArray],
+        tolerance: float,
+    ) -> _Attempt:
         needs_calcium = any(family(name.partition(_AT)[0]) in CALCIUM_UNITS for name in biomarkers)
         calcium = self._probe(self.solver.model.calcium or "") if needs_calcium else None
         probes = [*map(self._probe, traces), *filter(None, [calcium])]
         watched = list(dict.fromkeys([VOLTAGE, *(state for probe in probes for state in probe.states)]))
-        pacer = Pacer(self.solver, points, self.pulse, self.tolerance, watched, calcium)
+        pacer = Pacer(self.solver, points, self.pulse, tolerance, watched, calcium)
         outcomes, derived = self._perform(pacer, biomarkers)
         measured = {}
         for biomarker in biomarkers:
@@ -96,10 +138,18 @@ class Experiment:
         sampled = {
             name: self._probe(name).sample(last.sweep, points, start, time) for name, time in traces.items()
         }
-        return measured, {
-            name: Trace(time, np.where(time <= length[:, None] + 1e-9, sampled[name], np.nan))
+        within = {
+            name: np.where(time <= length[:, None] + 1e-9, sampled[name], np.nan)
             for name, time in traces.items()
         }
+        return _Attempt(
+            measured,
+            {name: Trace(time, within[name]) for name, time in traces.items()},
+            np.any(
+                [np.broadcast_to(outcome.sensitive, len(points)) for outcome in outcomes.values()], axis=0
+            ),
+            np.nan_to_num(np.column_stack([outcome.measure("apd90") for outcome in outcomes.values()])),
+        )
 
     def _perform(
         self, pacer: Pacer, biomarkers: Sequence[str]

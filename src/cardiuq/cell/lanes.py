@@ -1,4 +1,4 @@
-"""The loop that feeds cells through the lanes of a compiled step, refilling each lane as its cell finishes."""
+"""The loop that feeds cells through a compiled step, refilling each lane as its cell finishes."""
 
 from typing import Any
 
@@ -12,11 +12,9 @@ from cardiuq.cell.rosenbrock import (
     DENSE,
     FIRST_STAGE,
     FIRST_STATE,
-    LAST_ERROR,
-    LAST_STEP,
+    FRESH,
     LEFT,
     LEVEL,
-    PROPOSED,
     STAGES,
     TAKEN,
     TOLERANCE,
@@ -25,11 +23,6 @@ from cardiuq.cell.rosenbrock import (
 from cardiuq.compiler.vector_math import LANES
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.jit import jit
-
-_FIRST_STEP_MS = 0.05
-_SHORTEST_STEP_MS = 1e-13
-# Steps allowed between two edges of the stimulus: a fixed number, and more for each ms covered.
-_STEPS, _STEPS_PER_MS = 20_000, 200
 
 
 @intrinsic
@@ -69,18 +62,38 @@ def apply(
 
 
 @jit
-def _begin_segment(work: FloatArray, lane: int, duration: float, level: float) -> None:
-    work[LEFT, lane], work[LEVEL, lane], work[PROPOSED, lane] = duration, level, _FIRST_STEP_MS
-    work[TAKEN, lane], work[LAST_STEP, lane], work[LAST_ERROR, lane] = 1.0, 1e-300, 1.0
-
-
-@jit
 def _doubled(array: FloatArray) -> FloatArray:
     larger = np.empty((2 * array.shape[0], array.shape[1]))
     for i in range(array.shape[0]):
         for j in range(array.shape[1]):
             larger[i, j] = array[i, j]
     return larger
+
+
+@jit
+def _step_until_due(step: int, work: FloatArray, once: bool) -> None:
+    """Step until some lane ends its segment or fails. An idle lane has NaN left, and is never due."""
+    due = False
+    while not due:
+        _call(step, work)
+        due = once
+        for lane in range(LANES):
+            due |= work[LEFT, lane] <= 0
+
+
+@jit
+def _log_step(entry: FloatArray, work: FloatArray, lane: int, end: float, watched: IntArray) -> None:
+    entry[1], entry[2] = end - work[LEFT, lane] - work[TAKEN, lane], work[TAKEN, lane]
+    for j in range(len(watched)):
+        first = FIRST_STATE + BLOCK * watched[j]
+        value = work[first + VALUE, lane]
+        for power in range(3):
+            c = 0.0
+            for stage in range(STAGES):
+                c += DENSE[power, stage] * work[first + FIRST_STAGE + stage, lane]
+            entry[4 + 4 * j + power] = c
+            value -= c
+        entry[3 + 4 * j] = value
 
 
 @jit
@@ -92,9 +105,9 @@ def advance(
     todo: IntArray,
     durations: FloatArray,
     levels: FloatArray,
-    tolerance: float,
+    tolerance: FloatArray,
     watched: IntArray,
-) -> tuple[BoolArray, FloatArray, int]:
+) -> tuple[BoolArray, FloatArray]:
     """Take the cells `todo` through segments of constant stimulus, and say which got to the end.
 
     `cells` holds each cell's values for the workspace `rows`; a cell that fails is left as it was.
@@ -102,62 +115,41 @@ def advance(
     the cell, the start and length in ms, and four coefficients for each `watched` state.
     """
     finished = np.zeros(len(cells), dtype=np.bool_)
-    log, logged = np.empty((256 * len(todo) if len(watched) else 1, 3 + 4 * len(watched))), 0
-    cell, segment = np.full(LANES, -1), np.zeros(LANES, dtype=np.int64)
-    ends, begun = np.zeros(LANES), np.zeros(LANES, dtype=np.int64)
-    steps, queued, busy = 0, 0, 0
+    log, logged = np.empty((256 * len(todo) if len(watched) else 0, 3 + 4 * len(watched))), 0
+    held, segment, ends = np.full(LANES, -1), np.full(LANES, 0), np.zeros(LANES)
+    for lane in range(LANES):
+        work[LEFT, lane] = -1.0
+    queued, idle = 0, 0
     while True:
-        # Lanes need care only at the end of a segment, and now and then to see if they are stuck.
         for lane in range(LANES):
-            if work[LEFT, lane] > 0 and cell[lane] >= 0:
-                covered = durations[cell[lane] % len(durations), segment[lane]] - work[LEFT, lane]
-                if (
-                    work[PROPOSED, lane] > _SHORTEST_STEP_MS
-                    and steps - begun[lane] < _STEPS + _STEPS_PER_MS * covered
-                ):
-                    continue
-            elif cell[lane] >= 0:
-                segment[lane] += 1
-                finished[cell[lane]] = segment[lane] == len(levels)
-            if cell[lane] >= 0 and (finished[cell[lane]] or work[LEFT, lane] > 0):
-                for j in range(len(rows) if finished[cell[lane]] else 0):
-                    cells[cell[lane], j] = work[rows[j], lane]
-                cell[lane], busy = -1, busy - 1
-            if cell[lane] < 0:
+            if not work[LEFT, lane] <= 0:
+                continue
+            segment[lane] += 1
+            cell, failed = held[lane], work[LEFT, lane] < 0
+            if not failed and segment[lane] == len(levels):
+                finished[cell] = True
+                for j in range(len(rows)):
+                    cells[cell, j] = work[rows[j], lane]
+            if failed or finished[cell]:
                 if queued == len(todo):
+                    work[LEFT, lane], held[lane], idle = np.nan, -1, idle + 1
                     continue
-                cell[lane], segment[lane], ends[lane] = todo[queued], 0, 0.0
-                queued, busy = queued + 1, busy + 1
-                for j, row in enumerate(rows):
-                    work[row, lane] = cells[cell[lane], j]
-                work[TOLERANCE, lane] = tolerance
-            duration = durations[cell[lane] % len(durations), segment[lane]]
-            _begin_segment(work, lane, duration, levels[segment[lane]])
-            ends[lane], begun[lane] = ends[lane] + duration, steps
-        if busy == 0:
-            return finished, log[:logged], steps
-        _call(step, work)
-        steps += 1
-        if len(watched) == 0:
-            continue
-        if logged + LANES > len(log):
-            log = _doubled(log)
-        for lane in range(LANES):
-            if cell[lane] >= 0 and work[TAKEN, lane] > 0:
-                length = work[TAKEN, lane]
-                log[logged, 0], log[logged, 1], log[logged, 2] = (
-                    cell[lane],
-                    ends[lane] - work[LEFT, lane] - length,
-                    length,
-                )
-                for j, state in enumerate(watched):
-                    first = FIRST_STATE + BLOCK * state
-                    value = work[first + VALUE, lane]
-                    for power in range(3):
-                        c = 0.0
-                        for stage in range(STAGES):
-                            c += DENSE[power, stage] * work[first + FIRST_STAGE + stage, lane]
-                        log[logged, 4 + 4 * j + power] = c
-                        value -= c
-                    log[logged, 3 + 4 * j] = value
+                cell = held[lane] = todo[queued]
+                segment[lane], ends[lane], work[TOLERANCE, lane], queued = 0, 0.0, tolerance[cell], queued + 1
+                for j in range(len(rows)):
+                    work[rows[j], lane] = cells[cell, j]
+            work[LEFT, lane] = durations[min(cell, len(durations) - 1), segment[lane]]
+            work[LEVEL, lane] = levels[segment[lane]]
+            ends[lane] += work[LEFT, lane]
+            for row, value in FRESH:
+                work[row, lane] = value
+        if idle == LANES:
+            return finished, log[:logged]
+        _step_until_due(step, work, len(watched) > 0)
+        for lane in range(LANES if len(watched) else 0):
+            if held[lane] >= 0 and work[TAKEN, lane] > 0:
+                if logged == len(log):
+                    log = _doubled(log)
+                log[logged, 0] = held[lane]
+                _log_step(log[logged], work, lane, ends[lane], watched)
                 logged += 1

@@ -12,7 +12,7 @@ from cardiuq.cell.settings import SteadyState
 from cardiuq.cell.solver import Cells, Solver
 from cardiuq.compiler.equations import Pulse
 from cardiuq.compiler.model import VOLTAGE
-from cardiuq.core.arrays import FloatArray, TextArray
+from cardiuq.core.arrays import BoolArray, FloatArray, TextArray
 from cardiuq.core.runs import OK
 
 SOLVER_FAILED = "solver_failed"
@@ -22,7 +22,7 @@ ALTERNANS = "alternans"
 
 JUDGED_BEATS = 3
 # Beats that lead up to the measured one pass on only their slow states, so they can take longer steps.
-_MEASURED_TOLERANCE = 0.1
+_MEASURED_TOLERANCE = 0.05
 _BEATS_BETWEEN_CHECKS = 50
 
 
@@ -34,6 +34,8 @@ class Outcome:
     sweep: Sweep
     status: TextArray
     earlier: Beat | None = None
+    sensitive: BoolArray | bool = False
+    """Where small errors of the solver may have grown into a noticeable one."""
 
     def measure(self, name: str) -> FloatArray:
         if name == "alternans":
@@ -45,7 +47,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Pacer:
-    """Drives the cells of one batch of `points`. A measured beat records the states `watched`, and calcium."""
+    """Drives the cells of a batch of `points`. A measured beat records calcium and the states `watched`."""
 
     solver: Solver
     points: FloatArray
@@ -100,21 +102,43 @@ class Train:
 
 def pace_steadily(pacer: Pacer, cells: Cells, cycle_length_ms: float, until: int | SteadyState) -> Train:
     """Pace for a number of beats, or to a steady state."""
+    unsteady = np.zeros(len(cells), dtype=bool)
     if isinstance(until, SteadyState):
-        cells, unsteady = _settle(pacer, cells, cycle_length_ms, until)
-        judged = JUDGED_BEATS
-    else:
-        judged, unsteady = min(until, JUDGED_BEATS), np.zeros(len(cells), dtype=bool)
-        cells = pacer.pace(cells, np.full(until - judged, cycle_length_ms))
+        cells, unsteady = _settle(pacer, _pilot(pacer, cells, cycle_length_ms), cycle_length_ms, until)
+    elif until > JUDGED_BEATS:
+        lead_in = np.full(until - JUDGED_BEATS - 1, cycle_length_ms)
+        cells = pacer.pace(_pilot(pacer, cells, cycle_length_ms), lead_in)
+    judged = JUDGED_BEATS if isinstance(until, SteadyState) else min(until, JUDGED_BEATS)
     beats = []
     for _ in range(judged - 1):
-        cells, outcome = pacer.record(cells, cycle_length_ms, measured=False)
+        cells, outcome = pacer.record(cells, cycle_length_ms, measured=until == judged)
         beats.append(outcome.beat)
     after, last = pacer.record(cells, cycle_length_ms)
     status = _rhythm([*beats, last.beat], from_start=until == judged)
     status[unsteady & ((status == OK) | (status == ALTERNANS))] = NO_STEADY_STATE
     status[~after.alive] = SOLVER_FAILED
-    return Train(cells, after, replace(last, status=status, earlier=beats[-1] if beats else None))
+    sensitive = np.zeros(len(cells), dtype=bool)
+    if until != judged:
+        # An APD that is still on the move after many beats is near an instability, which amplifies errors.
+        pace = np.abs(last.beat.apd(90) - beats[-1].apd(90)) - 0.1
+        exposure = cells.care / _steepness(last.beat)
+        sensitive = (status == OK) & (
+            (pace * exposure * after.time_ms / cycle_length_ms > 100) | (exposure > 3)
+        )
+    earlier = beats[-1] if beats else None
+    return Train(cells, after, replace(last, status=status, earlier=earlier, sensitive=sensitive))
+
+
+def _steepness(beat: Beat) -> FloatArray:
+    """Return the rate at which a beat passes 90% repolarisation, in percent of its amplitude per ms."""
+    time = beat.repolarisation_ms(90)
+    return 1e4 * (beat.voltage.at(time - 0.01) - beat.voltage.at(time)) / beat.amplitude
+
+
+def _pilot(pacer: Pacer, cells: Cells, cycle_length_ms: float) -> Cells:
+    """Pace once, and take more care over cells with a slow tail, where a slight error moves the APD far."""
+    after, outcome = pacer.record(cells, cycle_length_ms, measured=False)
+    return replace(after, care=np.clip(np.nan_to_num(1.25 * _steepness(outcome.beat), nan=1.0), 0.1, 1.0))
 
 
 def _settle(

@@ -48,17 +48,21 @@ _D3 = np.array(
 )
 # The dense output is y + c1 s + c2 s^2 + c3 s^3 for s from 0 to 1, with (c1, c2, c3) = DENSE k.
 DENSE = np.array([A[-1] + _D2, _D3 - _D2, -_D3])
-ORDER = 4
 STAGES = len(A)
 
 # The workspace: rows for each lane's step, then a block of rows for each state, then the rest.
-LEFT, PROPOSED, LEVEL, TOLERANCE, TAKEN, LAST_STEP, LAST_ERROR, _STEP, _RATE, _VALID, FIRST_STATE = range(11)
+LEFT, LEVEL, TOLERANCE, TAKEN, _PROPOSED, _LAST_STEP, _LAST_ERROR, _CREDIT, _STEP, _RATE, _SOUND = range(11)
+FIRST_STATE = _SOUND + 1
 VALUE, LARGEST, _ARGUMENT, _HISTORY, FIRST_STAGE = range(5)
 BLOCK = FIRST_STAGE + STAGES
 NEWEST = BLOCK - 1
 
 # A step may cross a jump that depends on time alone only if it is this short.
 _EDGE_MS = 1e-5
+# A lane gives up when its step is this short, or when it has used its credit of steps, which time tops up.
+_SHORTEST_STEP_MS, _CREDIT_PER_MS = 1e-13, 50.0
+# How each stretch of constant stimulus begins, so that no step depends on the lane's earlier cells.
+FRESH = ((TAKEN, 1.0), (_PROPOSED, 0.08), (_LAST_STEP, 1e-300), (_LAST_ERROR, 1.0), (_CREDIT, 30_000.0))
 
 
 def first_parameter(n_states: int) -> int:
@@ -69,7 +73,8 @@ def build(system: System, n_parameters: int, scale: VoltageRange) -> tuple[Progr
     """Return the functions `start` and `step`, and notes on the workspace.
 
     With the parameters in place, `start` sets the initial state and the `static` rows that `step` reads.
-    `step` then tries a step of `PROPOSED` ms, or `LEFT` if that is less, and sets `TAKEN` to its length, or to 0.
+    `step` then tries to advance. It sets `TAKEN` to the time gained and takes that from `LEFT`, the time to
+    go, which it makes negative if the lane has failed.
     """
     stepper = _Stepper(system, n_parameters, scale)
     linearise, stage = stepper.linearise_and_stage()
@@ -111,8 +116,8 @@ class _Stepper:
         return [self.row(number) for number in self.rows(offset)]
 
     def linearise_and_stage(self) -> tuple[Routine, Routine]:
-        """Return the routine that factorises the matrix and takes the first stage, and that of later stages."""
-        left, proposed = self.row(LEFT), self.row(PROPOSED)
+        """Return the routine that factorises and takes the first stage, and the routine of later stages."""
+        left, proposed = self.row(LEFT), self.row(_PROPOSED)
         h = (left < 1.1 * proposed).select(left, proposed)
         shift = 1.0 / h / GAMMA
         # An infinite slope, as of a square root at 0, is left to the error control.
@@ -122,7 +127,7 @@ class _Stepper:
         kept = {entry: next(self.free) for entry in factors.entries.values() if not entry.static}
         first = dict(zip(self.rows(NEWEST), factors.solve(self.rates), strict=True))
         stores = {_STEP: h, _RATE: 1.0 / h} | {number: entry for entry, number in kept.items()} | first
-        stores[_VALID] = self._sound(factors, shift).select(1.0, 0.0)
+        stores[_SOUND] = self._sound(factors, shift).select(1.0, 0.0)
 
         stored = {
             at: self.row(kept[entry]) if entry in kept else entry for at, entry in factors.entries.items()
@@ -154,14 +159,10 @@ class _Stepper:
         """Accept or reject the step, and propose the next."""
         h, largest, errors = self.row(_STEP), self.read(LARGEST), self.read(NEWEST)
         new = [argument + error for argument, error in zip(self.read(_ARGUMENT), errors, strict=True)]
-        # Each state is judged against its own size, with a floor set by the largest that it has been.
-        sizes = [
-            abs(y) + abs(after) + 0.02 * most for y, after, most in zip(self.y, new, largest, strict=True)
-        ]
-        sizes[0] = self.graph.number(0.3 * self.scale.span)
+        sizes = [self._size(*values) for values in zip(self.y, new, largest, strict=True)]
         squares = self.graph.total((error / size) ** 2 for error, size in zip(errors, sizes, strict=True))
         error = (squares.apply("sqrt") / self.row(TOLERANCE)).capped(1e6)
-        error = (self.row(_VALID) > 0.0).select(error.floored(1e-6), 1e2)
+        error = (self.row(_SOUND) > 0.0).select(error.floored(1e-6), 1e2)
         jumps = self._crosses_jump(new) & (h > _EDGE_MS)
         accept = (error <= 1.0) & ~jumps
         stores = {
@@ -172,25 +173,38 @@ class _Stepper:
             for at, y, most in zip(self.rows(LARGEST), stores.values(), largest, strict=True)
         }
         taken = accept.select(h, 0.0)
+        proposed = h * jumps.select(0.5, self._growth(h, error, accept))
+        credit = self.row(_CREDIT) - 1.0 + _CREDIT_PER_MS * taken
+        left, stuck = self.row(LEFT) - taken, (proposed < _SHORTEST_STEP_MS) | (credit < 0.0)
         stores |= {
-            PROPOSED: h * jumps.select(0.5, self._growth(h, error, accept)),
-            LAST_STEP: accept.select(h, self.row(LAST_STEP)),
-            LAST_ERROR: accept.select(error.floored(0.01), self.row(LAST_ERROR)),
-            LEFT: self.row(LEFT) - taken,
+            LEFT: (stuck & (left > 0.0)).select(-1.0, left),
             TAKEN: taken,
+            _PROPOSED: proposed,
+            _CREDIT: credit,
+            _LAST_STEP: accept.select(h, self.row(_LAST_STEP)),
+            _LAST_ERROR: accept.select(error.floored(0.01), self.row(_LAST_ERROR)),
         }
         return Routine(stores)
 
+    def _size(self, before: Node, after: Node, largest: Node) -> Node:
+        """Return what a state's error is measured against, whatever its unit.
+
+        An error in a fast-moving state is only a slight delay, so speed adds to the size, up to a limit.
+        The weights gave the fewest steps for a given error in APD over some thirty published models.
+        """
+        speed = abs(after - before) * self.row(_RATE)
+        if before is self.y[0]:
+            return 0.033 * self.scale.span + (7.0 * speed).capped(0.17 * self.scale.span)
+        now = abs(after)
+        # The last term lets a state leave 0 at a jump in its rate, where no step has a small relative error.
+        return now + 0.07 * largest + speed.capped(0.13 * now.floored(largest)) + 0.001 * speed
+
     def _growth(self, h: Node, error: Node, accept: Node) -> Node:
         """Gustafsson's predictive controller: it slows down in time as the error climbs from step to step."""
-
-        def root(x: Node) -> Node:
-            return x.apply("sqrt").apply("sqrt") if ORDER == 4 else x ** (1 / ORDER)
-
-        plain = 0.9 / root(error)
-        trend = (h / self.row(LAST_STEP) * root(self.row(LAST_ERROR) / error)).capped(1.0)
-        growth = accept.select(plain * trend, plain * 1.0).floored(0.2)
-        return growth.capped((self.row(TAKEN) > 0.0).select(6.0, 1.0))
+        inverse_root = 1.0 / error.apply("sqrt").apply("sqrt")
+        trend = h / self.row(_LAST_STEP) * self.row(_LAST_ERROR).apply("sqrt").apply("sqrt") * inverse_root
+        growth = 0.87 * inverse_root * accept.select(trend.capped(1.0), 1.0)
+        return growth.floored(0.2).capped((self.row(TAKEN) > 0.0).select(5.0, 0.8))
 
     def _crosses_jump(self, new: Sequence[Node]) -> Node:
         """Say whether a comparison or rounding of the time changes during the step."""

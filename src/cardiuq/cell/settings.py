@@ -120,5 +120,5 @@ class CellSettings(ModelSettings):
     kind: Literal["cell"] = "cell"
     protocols: dict[ProtocolName, Protocol] = Field(default_factory=dict)
     """By default one, `paced`: 50 beats at the model file's own cycle length."""
-    tolerance: Annotated[float, Field(ge=1e-10, le=1e-2)] = 1e-3
+    tolerance: Annotated[float, Field(ge=1e-10, le=1e-2)] = 3e-3
     """The solver's relative error per step."""

@@ -29,6 +29,8 @@ class Cells:
     memory: FloatArray
     alive: BoolArray
     time_ms: FloatArray
+    care: FloatArray
+    """A factor of at most 1 on each cell's tolerance."""
 
     def __len__(self) -> int:
         return len(self.alive)
@@ -43,6 +45,7 @@ class Cells:
             np.where(wanted[:, None], other.memory, self.memory),
             np.where(wanted, other.alive, self.alive),
             np.where(wanted, other.time_ms, self.time_ms),
+            np.where(wanted, other.care, self.care),
         )
 
 
@@ -93,10 +96,12 @@ class Solver:
             code.address("start"), work, parameters, np.array(points, float, order="C"), self._rows
         )
         memory[:, n : 2 * n] = np.maximum(np.abs(memory[:, :n]), _SMALLEST_SIZE)
-        return Cells(memory, np.isfinite(memory[:, :n]).all(axis=1), np.zeros(len(memory)))
+        return Cells(
+            memory, np.isfinite(memory[:, :n]).all(axis=1), np.zeros(len(memory)), np.ones(len(memory))
+        )
 
     def drift(self, before: Cells, after: Cells) -> FloatArray:
-        """Return each cell's greatest change of a state, as a share of the largest size that the state has had."""
+        """Return each cell's greatest change of a state, as a share of that state's largest size so far."""
         n = len(self.states)
         change = np.abs(after.memory[:, :n] - before.memory[:, :n]) / after.memory[:, n : 2 * n]
         return change[:, [name != TIME for name in self.states]].max(axis=1)
@@ -111,20 +116,20 @@ class Solver:
     ) -> tuple[Cells, list[Curves]]:
         """Go through segments of constant stimulus; return the cells, and the curve of each watched state.
 
-        `durations_ms` is (n_segments,) or (n_cells, n_segments). Curves start at time 0, and are empty for a
-        cell that is not alive at the end.
+        `durations_ms` is (n_segments,) or (n_cells, n_segments). Curves start at time 0, and are empty for
+        a cell that is not alive at the end.
         """
         memory, watched = cells.memory.copy(), np.array(watch, dtype=np.int64)
         schedule = np.array(durations_ms, float, order="C", ndmin=2), np.array(levels, float)
         step, work = self._code.address("step"), lanes.workspace(self._code.notes["rows"])
         alive, logs = np.zeros(len(cells), dtype=bool), [np.empty((0, 3 + 4 * len(watch)))]
-        # A cell that fails gets one more try, with shorter steps and just off any 0/0 point that it began on.
+        # A cell that fails gets one more try, with shorter steps and just off any 0/0 point it began on.
         for attempt in (tolerance, tolerance / 100):
             todo = np.flatnonzero(cells.alive & ~alive)
             if len(todo):
                 memory[todo, 0] += 1e-8 * self.model.range.span * (attempt < tolerance)
-                finished, log, steps = lanes.advance(
-                    step, work, memory, self._rows, todo, *schedule, attempt, watched
+                finished, log = lanes.advance(
+                    step, work, memory, self._rows, todo, *schedule, attempt * cells.care, watched
                 )
                 logs.append(log if finished[todo].all() else log[finished[log[:, 0].astype(int)]])
                 alive |= finished
@@ -136,4 +141,4 @@ class Solver:
             Curves(offsets, np.hstack([log[:, 1:3], log[:, 3 + 4 * j : 7 + 4 * j]]))
             for j in range(len(watch))
         ]
-        return Cells(memory, alive, cells.time_ms + schedule[0].sum(axis=1)), curves
+        return Cells(memory, alive, cells.time_ms + schedule[0].sum(axis=1), cells.care), curves

@@ -294,7 +294,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
     return rewrite(roots, replacements.get)
 
 
-def evaluate(roots: Sequence[Node], inputs: Mapping[Hashable, ArrayLike]) -> list[Any]:
+def evaluate(roots: Sequence[Node], inputs: Mapping[Any, ArrayLike], dtype: type = float) -> list[Any]:
     """Interpret with NumPy, given the value of each input by name."""
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
@@ -302,5 +302,5 @@ def evaluate(roots: Sequence[Node], inputs: Mapping[Hashable, ArrayLike]) -> lis
             if node.args:
                 values[node] = MEANING[node.op](*(values[arg] for arg in node.args))
             else:
-                values[node] = np.asarray(inputs[node.name] if node.op == "input" else node.number, float)
+                values[node] = np.asarray(inputs[node.name] if node.op == "input" else node.number, dtype)
     return [values[root] for root in roots]

@@ -35,6 +35,13 @@ class MachineCode:
     engine: llvm.ExecutionEngine
     notes: Mapping[str, Any]
 
+    @classmethod
+    def link(cls, code: bytes, notes: Mapping[str, Any]) -> "MachineCode":
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(host()))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return cls(engine, notes)
+
     def address(self, function: str) -> int:
         return self.engine.get_function_address(function)
 
@@ -45,13 +52,10 @@ def load(key: object, build: Callable[[], tuple[Program, Mapping[str, Any]]]) ->
 
     def make() -> bytes:
         program, notes = build()
-        return json.dumps(notes).encode() + b"\n" + _object_code(program, cpu)
+        return json.dumps(notes).encode() + b"\n" + object_code(program, cpu)
 
     notes, code = cached("kernels", [key, llvmlite.__version__, cpu.name, cpu.features], make).split(b"\n", 1)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(cpu))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return MachineCode(engine, json.loads(notes))
+    return MachineCode.link(code, json.loads(notes))
 
 
 def _target(cpu: Cpu) -> llvm.TargetMachine:
@@ -62,7 +66,7 @@ def _target(cpu: Cpu) -> llvm.TargetMachine:
     return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
-def _object_code(program: Program, cpu: Cpu) -> bytes:
+def object_code(program: Program, cpu: Cpu) -> bytes:
     target = _target(cpu)
     module = llvm.parse_assembly(str(emit(program, avx512=cpu.avx512)))
     module.triple, module.data_layout = target.triple, str(target.target_data)

@@ -28,7 +28,7 @@ def cache_folder() -> Path:
 
 
 @cache
-def _engine_digest() -> str:
+def engine_digest() -> str:
     """Identify the code that makes cached files, so that none outlives it."""
     package = Path(__file__).parents[1]
     sources = sorted([*package.glob("compiler/*.py"), *package.glob("cell/*.py")])
@@ -37,7 +37,7 @@ def _engine_digest() -> str:
 
 def cached(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
     """Return what `make` gave for this key, calling it if no intact copy is kept."""
-    path = cache_folder() / kind / digest([key, _engine_digest()])
+    path = cache_folder() / kind / digest([key, engine_digest()])
     with suppress(OSError):
         checksum, _, content = path.read_bytes().partition(b"\n")
         if checksum == digest(content).encode():
