@@ -24,7 +24,7 @@ def diagnose(region: Region, runs: Sequence[Runs], rng: np.random.Generator) -> 
       together, though any fewer of them can; one with a number to itself is out of reach on its own.
     - `observed`, and `tolerance`, the distance from it within which a value matches.
     - `reach_low` and `reach_high`: the range over all runs that succeeded.
-    - `closest`: the values of the least implausible run.
+    - `closest`: the values of the run nearest to meeting that conflict, or else all outputs.
     """
     every, observations = pooled(runs), region.observations
     values = observations.simulated(every)[every.ok]
@@ -41,6 +41,7 @@ def diagnose(region: Region, runs: Sequence[Runs], rng: np.random.Generator) -> 
         groups = _conflicts(easiest_first, lambda group: _can_meet(region, group, misfits, rng))
         for number, group in enumerate(groups or [easiest_first], start=1):
             conflict[group] = number
+            reach[2, group] = values[misfits[group].max(axis=0).argmin(), group]
     dataset = xr.Dataset(
         {
             "conflict": ("output", conflict),

@@ -11,7 +11,7 @@ from cardiuq.core.space import ParameterSpace
 NARROWED = 0.75
 """A parameter is constrained if the ranges with 95% of the sample hold at most this share of its prior."""
 TIED = 0.25
-"""It is tied to others if they explain at least this share of its variation within the region."""
+"""It is tied to the chief of the others if they explain this share of its variation within the region."""
 SHIFTED = 0.1
 """It is shifted if its distribution function is somewhere this far from the prior's."""
 
@@ -50,11 +50,13 @@ def constraints(space: ParameterSpace, sample: FloatArray) -> list[Constraint]:
     """Describe each parameter, given draws (n_draws, n_parameters) from the prior within the region."""
     unit = space.to_unit(sample)
     correlation = _feature_correlation(space.to_scaled(sample))
+    ties = [_ties(correlation, index) for index in range(len(space))]
     found = []
     for index, (name, prior) in enumerate(space.priors.items()):
         ordered = np.sort(unit[:, index])
         ends = np.array([np.quantile(part, [0.025, 0.975]) for part in _parts(ordered)])
-        tie, partners = _ties(correlation, index)
+        tie, partners = ties[index]
+        partners = partners or [other for other, (_, theirs) in enumerate(ties) if index in theirs][:3]
         found.append(
             Constraint(
                 name=name,
@@ -96,11 +98,18 @@ def _explained(correlation: FloatArray, feature: int, parameters: list[int]) -> 
 
 
 def _ties(correlation: FloatArray, index: int) -> tuple[float, list[int]]:
-    """Return how much of a parameter the others explain, and the fewest that explain nine tenths of that."""
+    """Return how much of a parameter the others explain, and up to three that do most of that."""
     others = [other for other in range(len(correlation) // 2) if other != index]
     tie, feature = max((_explained(correlation, own, others), own) for own in (2 * index, 2 * index + 1))
     partners: list[int] = []
-    while tie >= TIED and _explained(correlation, feature, partners) < 0.9 * tie:
-        partners.append(max(others, key=lambda other: _explained(correlation, feature, [*partners, other])))
-        others.remove(partners[-1])
+    reached = 0.0
+    while tie >= TIED and others and len(partners) < 3:
+        explained, best = max(
+            (_explained(correlation, feature, [*partners, other]), other) for other in others
+        )
+        if partners and explained < reached + 0.1 * tie:
+            break
+        partners.append(best)
+        others.remove(best)
+        reached = explained
     return tie, partners

@@ -6,7 +6,7 @@ Margins are set here in inches, because Matplotlib's layout engines draw each fi
 from __future__ import annotations
 
 import math
-import textwrap
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -32,7 +32,7 @@ LETTER = 0.072  # The width of a digit, which is a little above that of the mean
 BLUE, SKY, VERMILION, ORANGE, GREEN = "#0072B2", "#56B4E9", "#D55E00", "#E69F00", "#009E73"
 GREY, PALE = "#767676", "#E6E6E6"
 
-XY: tuple[Literal["x"], Literal["y"]] = ("x", "y")
+XY: Sequence[Literal["x", "y"]] = ("x", "y")
 MOST_DOTS = 200
 DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 2, "markeredgewidth": 0}
 BAND: dict[str, Any] = {"facecolor": (ORANGE, 0.25), "edgecolor": VERMILION, "linewidth": 0.6}
@@ -57,6 +57,7 @@ STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.0,
     "lines.markersize": 4,
     "legend.frameon": False,
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "cardiuq",
 }
@@ -76,16 +77,16 @@ class Scale:
         flat = np.asarray(values, dtype=float).ravel()
         flat = flat[np.isfinite(flat) & ((flat > 0) | (not log))]
         low, high = (float(flat.min()), float(flat.max())) if flat.size else (1.0, 1.0)
-        if high - low <= 1e-12 * abs(high):
+        if high - low <= 1e-10 * abs(high):
             low, high = low - (0.1 * abs(low) or 1), high + (0.1 * abs(high) or 1)
         low, high = cls(low, high, log).value([-margin, 1 + margin]).tolist()
         return cls(low, high, log)
 
     @classmethod
     def of_prior(cls, prior: Prior, values: ArrayLike = ()) -> Scale:
-        """Return a prior's whole range, or its central 99.8% if it has long tails, stretched to hold `values`."""
+        """Return a prior's whole range, or with long tails its central 99.8%, stretched to hold `values`."""
         ends, inner = prior.quantile(np.array([0.0, 1.0])), prior.quantile(np.array([0.001, 0.999]))
-        overshoot = np.abs(cls(*inner.tolist(), log=prior.log).position(ends) - [0, 1])
+        overshoot = np.abs(cls(inner[0], inner[1], prior.log).position(ends) - [0, 1])
         flat = np.append(np.where(overshoot < 0.15, ends, inner), values)
         return cls(float(flat.min()), float(flat.max()), prior.log)
 
@@ -109,15 +110,17 @@ class Scale:
         if self.log and self.high > 3 * self.low:
             powers = np.arange(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
             options += [np.outer(10.0**powers, steps).ravel() for steps in ([1, 2, 5], [1, 3])]
-            options += [10.0 ** powers[powers % stride == 0] for stride in (1, 2, 3, 4, 5, 10, 20, 50, 100)]
+            options += [10.0 ** powers[powers % stride == 0] for stride in (1, 2, 3, 5, 10, 20, 50, 100)]
         if not self.log or self.high < 10 * self.low:
-            locators = (MaxNLocator(n, steps=[1, 2, 5, 10], min_n_ticks=1) for n in range(most + 2, 0, -1))
+            locators = (
+                MaxNLocator(n, steps=[1, 2, 2.5, 5, 10], min_n_ticks=1) for n in range(most + 2, 0, -1)
+            )
             options += [np.asarray(locator.tick_values(self.low, self.high)) for locator in locators]
         inside = [values[np.abs(self.position(values) - 0.5) <= 0.5 + 1e-9] for values in options]
         fitting = (values for values in inside if 2 <= len(values) <= most)
         values = next(fitting, min((values for values in inside if len(values) > 1), key=len)[[0, -1]])
         values = np.where(~np.array(self.log) & (np.abs(values) < 1e-9 * (self.high - self.low)), 0, values)
-        digits = digits_for(np.abs(values).max(), np.diff(values).min() / 2)
+        digits = digits_for(np.abs(values).max(), np.diff(values).min() / 10)
         return values, [number(value, digits) for value in values]
 
     def apply(self, axes: Axes, axis: Literal["x", "y"], most: int = 5, *, label: str) -> None:
@@ -140,7 +143,12 @@ class Scale:
 def wrapped(text: str, inches: float, lines: int = 2) -> str:
     """Break text to a width. If it is still too long its middle goes, since names often differ at the end."""
     letters = max(int(inches / LETTER), 4)
-    broken = textwrap.wrap(text, letters, break_long_words=False)
+    broken = [""]
+    for word in re.findall(r"[^ _.]*[ _.]*", text):
+        if broken[-1] and len((broken[-1] + word).rstrip()) > letters:
+            broken.append("")
+        broken[-1] += word
+    broken = [line.rstrip() for line in broken if line]
     if len(broken) <= lines and all(len(line) <= letters for line in broken):
         return "\n".join(broken)
     room = letters * lines
@@ -216,14 +224,14 @@ def add_key(figure: Figure, key: Sequence[Artist], columns: int) -> None:
 
 def wave_colours(n_waves: int) -> FloatArray:
     """Return a colour for each wave, (n_waves, 4), darker as the waves go on."""
-    return np.asarray(colormaps["viridis"](np.linspace(0.75, 0.15, n_waves) if n_waves > 1 else [0.35]))
+    return np.asarray(colormaps["viridis"](np.linspace(0.68, 0.12, n_waves) if n_waves > 1 else [0.35]))
 
 
 def wave_key(n_waves: int) -> list[Line2D]:
     """Return a key to the waves' colours. With many waves it names only some, the last among them."""
     colours = wave_colours(n_waves)
     return [
-        Line2D([], [], linestyle="", marker="o", color=colours[index], label=f"Wave {index + 1}")
+        Line2D([], [], linestyle="", marker="o", color=tuple(colours[index]), label=f"Wave {index + 1}")
         for index in np.unique(np.linspace(0, n_waves - 1, 8).round().astype(int))
     ]
 

@@ -1,7 +1,6 @@
 """Assemble the sections into one page, and save its figures."""
 
 import base64
-import io
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -47,6 +46,10 @@ SECTIONS: Sequence[Callable[[Results], Section | None]] = (
 """In the order of the page and of its conclusion. One that has nothing to say returns None."""
 
 _PIXELS_PER_INCH = 120
+_FORMATS = {
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+}  # Undated, so the same results give the same files.
 
 
 def write_report(results: Results) -> None:
@@ -60,8 +63,8 @@ def write_report(results: Results) -> None:
         sections = [section for build in SECTIONS if (section := build(results))]
         plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
         images = {plot.name: _save(plot, number, figures) for number, plot in enumerate(plots, start=1)}
-    for path in figures.glob("*.svg"):
-        if path.stem not in images:
+    for path in figures.iterdir():
+        if path.suffix[1:] in _FORMATS and path.stem not in images:
             path.unlink()
 
     environment = Environment(autoescape=True, trim_blocks=True)
@@ -80,16 +83,15 @@ def write_report(results: Results) -> None:
 
 
 def _save(plot: Plot, number: int, folder: Path) -> dict[str, object]:
-    """Draw a figure once, for both its file and the page."""
-    drawn = io.BytesIO()
-    plot.figure.savefig(drawn, format="svg", dpi=300, metadata={"Date": None})
-    with replacing(folder / f"{plot.name}.svg") as scratch:
-        scratch.write_bytes(drawn.getvalue())
+    """Save a figure in each format, and return what the page needs to show it."""
+    for suffix, metadata in _FORMATS.items():
+        with replacing(folder / f"{plot.name}.{suffix}") as scratch:
+            plot.figure.savefig(scratch, format=suffix, metadata=metadata)
     width, height = (round(inches * _PIXELS_PER_INCH) for inches in plot.figure.get_size_inches())
     return {
         "number": number,
-        "file": f"{folder.name}/{plot.name}.svg",
-        "data": base64.b64encode(drawn.getvalue()).decode(),
+        "file": f"{folder.name}/{plot.name}.pdf",
+        "data": base64.b64encode((folder / f"{plot.name}.svg").read_bytes()).decode(),
         "width": width,
         "height": height,
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,7 +11,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.report.drawing import GREY, LINE, PALE, WIDTH, Scale, place, text_width, wrapped
 from cardiuq.report.wording import number
 
@@ -26,7 +27,8 @@ class Layer:
     label: str
     colours: Colormap
     norm: Normalize
-    ticks: Sequence[float]
+    ticks: FloatArray
+    tick_labels: Sequence[str]
 
 
 def density_layer(density: FloatArray, label: str) -> Layer:
@@ -34,19 +36,24 @@ def density_layer(density: FloatArray, label: str) -> Layer:
     pairs = values[np.triu_indices(len(values), 1)]
     high = float(np.nanmax(pairs))
     scale = Scale(min(float(np.nanquantile(pairs, 0.02)), high / 10), high, log=True)
-    colours = ListedColormap(colormaps["YlGnBu"](np.linspace(0.1, 1, 32)))
-    return Layer(values, label, colours, LogNorm(scale.low, scale.high), scale.ticks(5)[0].tolist())
+    colours = ListedColormap(colormaps["viridis_r"](np.linspace(0, 1, 32)))
+    return Layer(values, label, colours, LogNorm(scale.low, scale.high), *scale.ticks(4))
 
 
 def implausibility_layer(lowest: FloatArray, threshold: float) -> Layer:
     """Blue is below the threshold and orange above it, in steps that reach the values found."""
-    typical = np.quantile(lowest[np.isfinite(lowest)], 0.9) if np.isfinite(lowest).any() else 0
+    name, found = "Minimum implausibility", lowest[np.isfinite(lowest)]
+    typical = np.quantile(found, 0.9) if len(found) else 0
+    if len(found) and found.min() > threshold:
+        scale = Scale.around([found.min(), typical], log=True, margin=0)
+        colours = ListedColormap(colormaps["Oranges"](np.linspace(0.1, 1, 32)))
+        return Layer(lowest, name, colours, LogNorm(scale.low, scale.high), *scale.ticks(4))
     ratio = max(typical / threshold, 3) ** (1 / 3)
     steps = [0, threshold / 3, 2 * threshold / 3, threshold]
     steps += [float(f"{threshold * ratio**power:.2g}") for power in (1, 2, 3)]
     colours = ListedColormap(_BLUES + _ORANGES)
     norm = BoundaryNorm(steps, colours.N, extend="max")
-    return Layer(lowest, "Minimum implausibility", colours, norm, steps)
+    return Layer(lowest, name, colours, norm, np.array(steps), [number(step) for step in steps])
 
 
 def pair_plot(
@@ -57,38 +64,88 @@ def pair_plot(
     sample: FloatArray,
     mark: FloatArray | None,
 ) -> Figure:
-    """Draw the first layer below the diagonal and the last above it, with `sample`'s histograms on it.
+    """Draw the first layer below the diagonal, any second above it, and `sample`'s histograms on it.
 
-    `sample` is (n_draws, n_shown) and may be empty. `mark` is a point to ring in every panel.
+    `sample` is (n_draws, n_shown). `mark` is a point to show in every panel.
     """
-    n = len(labels)
-    side = min(WIDTH - 1.2, 2.3 * n)
-    panel = side / n
-    names = [wrapped(label, panel, lines=3) for label in labels]
-    ticks = [scale.ticks(3 if panel < 1 else 5) for scale in scales]
-    tick_room = text_width([text for _, texts in ticks for text in texts]) + 0.15
-    name_room = LINE * max(name.count("\n") + 1 for name in names) + 0.08
-    upright = tick_room - 0.1 > panel / max(len(values) for values, _ in ticks)
-    left, bottom = name_room + tick_room, name_room + (tick_room if upright else 0.25)
-    figure = Figure(figsize=(left + side + 0.2, bottom + side + 0.65))
+    n, legend = len(labels), _Legend.of(labels, scales)
+    left, bottom, side = (
+        legend.name_room + legend.tick_width,
+        legend.name_room + legend.tick_height,
+        legend.side,
+    )
+    figure = Figure(figsize=(left + side + max(legend.tick_width / 2, 0.2), bottom + side + 0.65))
     axes = place(figure, left, bottom, side, side)
 
     n_bins = layers[0].values.shape[-1]
-    gap = max(round(0.16 / panel * n_bins), 1) if n > 2 else round(0.12 * n_bins)  # In bins.
+    gap = max(round(0.16 * n / side * n_bins), 1)  # In bins.
     pitch = 1 + gap / n_bins
-    for layer, below in ((layers[0], True), (layers[-1], False)):
-        image = _mosaic(layer, gap, below=below)
-        extent = (0, n * pitch, 0, n * pitch)
+    for index, layer in enumerate(layers):
+        image, extent = _mosaic(layer, gap, below=index == 0), (0, n * pitch, 0, n * pitch)
         axes.imshow(image, origin="lower", extent=extent, interpolation="none", aspect="auto")
-    _frames(axes, n, pitch)
+        width = side / len(layers)
+        _colour_bar(place(figure, left + width * index + 0.15, bottom + side + 0.3, width - 0.3, 0.1), layer)
+    axes.set(xlim=(0, (n - 1) * pitch + 1), ylim=(0, (n - 1) * pitch + 1))
+    axes.set_axis_off()
+    drawn = np.tri(n, dtype=bool) | (len(layers) > 1)
+    _frames(axes, drawn, pitch)
     _histograms(axes, scales, sample, pitch)
     if mark is not None:
-        _rings(axes, scales, mark, pitch)
-    _label(axes, names, scales, ticks, pitch, pad=(bottom - name_room, tick_room), upright=upright)
-    width = side / len(layers)
-    for index, layer in enumerate(layers):
-        _colour_bar(place(figure, left + width * index + 0.1, bottom + side + 0.3, width - 0.3, 0.1), layer)
+        _mark(axes, scales, mark, drawn, pitch)
+    legend.write(axes, pitch)
     return figure
+
+
+@dataclass(frozen=True)
+class _Legend:
+    """The names and ticks along the left and the bottom, as plain text, and the inches that they need."""
+
+    names: Sequence[str]
+    ticks: Sequence[tuple[FloatArray, Sequence[str]]]  # Positions from 0 to 1, and labels.
+    side: float
+    name_room: float
+    tick_width: float
+    tick_height: float
+    names_turned: bool
+    ticks_turned: bool
+
+    @classmethod
+    def of(cls, labels: Sequence[str], scales: Sequence[Scale]) -> Self:
+        n = len(labels)
+        most = 3 if n > 4 else 5
+        ticks = [(scale.position(scale.ticks(most)[0]), scale.ticks(most)[1]) for scale in scales]
+        tick_width = text_width([text for _, texts in ticks for text in texts]) + 0.15
+        room = WIDTH - tick_width - max(tick_width / 2, 0.2)
+        side = min(room - 2 * LINE - 0.08, 2.3 * n)
+        names_turned = text_width(labels) > side / n - 0.05
+        names = [wrapped(label, 1.3) for label in labels] if names_turned else labels
+        name_room = (text_width(names) if names_turned else LINE) + 0.08
+        side = min(room - name_room, 2.3 * n)
+        middles = np.concatenate(
+            [index * side / n + at * (side / n - 0.12) for index, (at, _) in enumerate(ticks)]
+        )
+        widths = np.array([text_width([text]) for _, texts in ticks for text in texts])
+        ticks_turned = bool((np.diff(middles) < (widths[1:] + widths[:-1]) / 2 + 0.02).any()) or n > 6
+        tick_height = tick_width if ticks_turned else 0.25
+        return cls(names, ticks, side, name_room, tick_width, tick_height, names_turned, ticks_turned)
+
+    def write(self, axes: Axes, pitch: float) -> None:
+        inch, marks, turn = axes.get_xlim()[1] / self.side, [], 90 * self.names_turned
+        for index, (name, ticks) in enumerate(zip(self.names, self.ticks, strict=True)):
+            x, y = pitch * index, pitch * (len(self.names) - 1 - index)
+            axes.text(
+                x + 0.5, -self.tick_height * inch, name, ha="center", va="top", ma="right", rotation=turn
+            )
+            axes.text(-self.tick_width * inch, y + 0.5, name, ha="right", va="center", rotation=90 - turn)
+            for at, text in zip(*ticks, strict=True):
+                marks += [[(x + at, 0), (x + at, -0.035 * inch)], [(0, y + at), (-0.035 * inch, y + at)]]
+                axes.text(
+                    x + at, -0.06 * inch, text, ha="center", va="top", size=7, rotation=90 * self.ticks_turned
+                )
+                axes.text(-0.06 * inch, y + at, text, ha="right", va="center_baseline", size=7)
+        axes.add_collection(
+            LineCollection(marks, colors="black", linewidths=0.5, clip_on=False), autolim=False
+        )
 
 
 def _mosaic(layer: Layer, gap: int, *, below: bool) -> FloatArray:
@@ -102,12 +159,10 @@ def _mosaic(layer: Layer, gap: int, *, below: bool) -> FloatArray:
     return np.asarray(image.repeat(4, axis=0).repeat(4, axis=1))  # Some viewers blur large pixels.
 
 
-def _frames(axes: Axes, n: int, pitch: float) -> None:
+def _frames(axes: Axes, drawn: BoolArray, pitch: float) -> None:
     square = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0], [np.nan, np.nan]])
-    corners = pitch * np.indices((n, n)).reshape(2, -1).T
+    corners = pitch * np.argwhere(drawn[::-1].T)
     axes.plot(*(corners[:, None] + square).reshape(-1, 2).T, color=GREY, linewidth=0.4, clip_on=False)
-    axes.spines[:].set_visible(False)
-    axes.set(xlim=(0, n * pitch - pitch + 1), ylim=(0, n * pitch - pitch + 1))
 
 
 def _histograms(axes: Axes, scales: Sequence[Scale], sample: FloatArray, pitch: float) -> None:
@@ -120,48 +175,22 @@ def _histograms(axes: Axes, scales: Sequence[Scale], sample: FloatArray, pitch: 
     axes.add_collection(PolyCollection(outlines, facecolors="#A9B4BE", linewidths=0), autolim=False)
 
 
-def _rings(axes: Axes, scales: Sequence[Scale], mark: FloatArray, pitch: float) -> None:
+def _mark(axes: Axes, scales: Sequence[Scale], mark: FloatArray, drawn: BoolArray, pitch: float) -> None:
     at = np.array([float(scale.position(value)) for scale, value in zip(scales, mark, strict=True)])
     at[(at < 0) | (at > 1)] = np.nan
     starts = pitch * np.arange(len(at))
     x, y = np.meshgrid(starts + at, starts[::-1] + at)
-    apart = ~np.eye(len(at), dtype=bool)
+    apart = drawn & ~np.eye(len(at), dtype=bool)
     axes.plot(x[apart], y[apart], "o", color="white", mec="black", mew=0.6, ms=3 if len(at) > 5 else 5)
     lines = [[(x, y), (x, y + 1)] for x, y in zip(starts + at, starts[::-1], strict=True)]
     axes.add_collection(LineCollection(lines, colors="black", linewidths=0.8), autolim=False)
-
-
-def _label(
-    axes: Axes,
-    names: Sequence[str],
-    scales: Sequence[Scale],
-    ticks: Sequence[tuple[FloatArray, list[str]]],
-    pitch: float,
-    *,
-    pad: tuple[float, float],
-    upright: bool,
-) -> None:
-    """Write ticks and names along the bottom and the left, as plain text: Matplotlib's ticks are slow."""
-    n = len(names)
-    inch = axes.get_xlim()[1] / (axes.bbox.width / axes.figure.dpi)
-    marks = []
-    for index, (name, scale, (values, texts)) in enumerate(zip(names, scales, ticks, strict=True)):
-        x, y = pitch * index, pitch * (n - 1 - index)
-        axes.text(x + 0.5, -pad[0] * inch, name, ha="center", va="top")
-        axes.text(-pad[1] * inch, y + 0.5, name, ha="right", va="center", ma="center", rotation=90)
-        for at, text in zip(scale.position(values), texts, strict=True):
-            marks += [[(x + at, 0), (x + at, -0.035 * inch)], [(0, y + at), (-0.035 * inch, y + at)]]
-            axes.text(x + at, -0.06 * inch, text, ha="center", va="top", size=7, rotation=90 * upright)
-            axes.text(-0.06 * inch, y + at, text, ha="right", va="center_baseline", size=7)
-    axes.add_collection(LineCollection(marks, colors="black", linewidths=0.5, clip_on=False), autolim=False)
-    axes.set_axis_off()
 
 
 def _colour_bar(axes: Axes, layer: Layer) -> None:
     n = layer.colours.N
     axes.imshow(layer.colours(np.arange(n))[None], extent=(0, 1, 0, 1), aspect="auto", interpolation="none")
     stepped = isinstance(layer.norm, BoundaryNorm)
-    positions = np.arange(n) / n if stepped else layer.norm(np.array(layer.ticks))
-    axes.set_xticks(positions, [number(tick, 2) for tick in layer.ticks], size=7)
+    positions = np.arange(n) / n if stepped else layer.norm(layer.ticks)
+    axes.set_xticks(positions, layer.tick_labels, size=7)
     axes.set(yticks=[], xlim=(0, 1), title=layer.label)
     axes.spines[:].set_visible(False)

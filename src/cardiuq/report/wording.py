@@ -19,7 +19,7 @@ def number(value: float, digits: int = 3, *, like: Sequence[float] = ()) -> str:
     if not math.isfinite(value):
         return NONE if math.isnan(value) else "∞" if value > 0 else "\N{MINUS SIGN}∞"
     mantissa, _, power = f"{abs(value):.{digits - 1}e}".partition("e")
-    if -3 <= int(power) < 6:
+    if -4 <= int(power) < 6:
         text = _without_zeros(f"{abs(value):.{max(digits - 1 - int(power), 0)}f}")
     else:
         text = f"{_without_zeros(mantissa)}{TIMES}10{str(int(power)).translate(_SUPERSCRIPT)}"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,16 +27,16 @@ def build(results: Results) -> Section | None:
         return None
     groups = {name: runs for name, runs in results.traces.items() if name != "baseline"}
     traces = [name for name in results.traces["baseline"].traces if name.rpartition(".")[2] == "voltage"]
+    most = max(map(len, groups.values()))
     caption = (
-        f"Action potentials by wave. Each panel shows the last beat of up to {max(map(len, groups.values()))} "
-        "runs. Bars span the values that match an observation. An APD is drawn at its level of repolarisation, "
-        "from the observed peak and rest where there are such, and otherwise from the last panel's median."
+        f"Action potentials by wave. Each panel shows the last beat of up to {most} "
+        "runs. Bars span the values that match an observation. An APD is placed by the median upstroke, peak "
+        "and rest in its protocol's last panel."
     )
     if len(traces) > _MOST_PROTOCOLS:
         caption += f" The first {_MOST_PROTOCOLS} protocols of {len(traces)} are shown."
-    if len(traces) > 1 and len(groups) > 4:
-        names = list(groups)
-        groups = {name: groups[name] for name in names[:2] + names[-2:]}
+    names, (first, last) = list(groups), (1, 2) if len(traces) > 1 else (6, 6)
+    groups = {name: groups[name] for name in names[:first] + names[-last:]}
     figure = _figure(results, groups, traces[:_MOST_PROTOCOLS])
     return Section("Action potentials", [Plot("action_potentials", figure, caption)])
 
@@ -43,7 +44,7 @@ def build(results: Results) -> Section | None:
 def _figure(results: Results, groups: Mapping[str, Runs], traces: list[str]) -> Figure:
     published = results.traces["baseline"]
     key = [
-        Line2D([], [], color=drawing.VERMILION, linewidth=2, label="Observed"),
+        Line2D([], [], color=drawing.VERMILION, linewidth=2, label="Observed band"),
         Line2D([], [], color="black", linestyle="--", label="Published model"),
     ]
     if any(
@@ -76,16 +77,16 @@ def _figure(results: Results, groups: Mapping[str, Runs], traces: list[str]) -> 
             axes.set_title(
                 drawing.wrapped(f"{protocol}: {title.lower()}" if protocol else title, size[0] - 0.5)
             )
-            scales[0].apply(axes, "x", 4, label="Time (ms)")
-            scales[1].apply(axes, "y", 4, label=label("Voltage", published.units.get(name, "")))
+            scales[0].apply(axes, "x", 5, label="Time (ms)")
+            scales[1].apply(axes, "y", 5, label=label("Voltage", published.units.get(name, "")))
     return figure
 
 
-def _lines(axes: Axes, time: FloatArray, voltages: FloatArray, end: float, **style: object) -> None:
+def _lines(axes: Axes, time: FloatArray, voltages: FloatArray, end: float, **style: Any) -> None:
     """Draw traces as one path, which Matplotlib simplifies and writes far faster than many."""
     shown = np.searchsorted(time, end) + 1
     apart = np.pad(voltages[:, :shown], [(0, 0), (0, 1)], constant_values=np.nan)
-    axes.plot(np.tile(np.append(time[:shown], np.nan), len(voltages)), apart.ravel(), **style)  # type: ignore[arg-type]
+    axes.plot(np.tile(np.append(time[:shown], np.nan), len(voltages)), apart.ravel(), **style)
 
 
 def _active_until(time: FloatArray, voltages: FloatArray) -> float:
@@ -106,8 +107,7 @@ def _observed_bars(results: Results, protocol: str, time: FloatArray, voltages: 
     if not len(voltages):
         return np.empty((0, 2, 2))
     upstroke = np.median(time[np.nan_to_num(np.diff(voltages)).argmax(axis=1)])
-    rest = observed["v_rest"][0] if "v_rest" in observed else np.nanmedian(np.nanmin(voltages, axis=1))
-    peak = observed["v_peak"][0] if "v_peak" in observed else np.median(np.nanmax(voltages, axis=1))
+    rest, peak = np.median(np.nanmin(voltages, axis=1)), np.median(np.nanmax(voltages, axis=1))
     bars = []
     for name, (value, tolerance) in observed.items():
         ends = (value - tolerance, value + tolerance)

@@ -13,8 +13,9 @@ from cardiuq.store.results import Results
 def build(results: Results) -> Section:
     observed = results.observations
     blocks: list[Block] = [
-        "Every conclusion rests on what follows. The discrepancy is a judgement, not a measurement: it says how "
-        "far the best run of the model may lie from reality. Errors are taken as independent, and so are the priors.",
+        "Every conclusion rests on what follows. The discrepancy is a judgement, not a measurement: it "
+        "says how far the best run of the model may lie from reality. Errors are taken as independent, and "
+        "so are the priors.",
         "An output's implausibility is its distance from the observation, in standard deviations of "
         f"measurement, discrepancy and emulator together. {_rule(results.matching)}",
         Table(
@@ -58,15 +59,20 @@ def _rule(settings: HistoryMatchingSettings) -> str:
         "nth_worst": f"its output ranked {settings.nth} from the worst",
         "multivariate": "the norm over its outputs, scaled to cut off the same tail as for one output,",
     }
-    return f"A point is ruled out if, in any wave, {measures[settings.measure]} is above {number(settings.threshold)}."
+    measure, threshold = measures[settings.measure], number(settings.threshold)
+    return f"A point is ruled out if, in any wave, {measure} is above {threshold}."
 
 
 def _prior(entry: Mapping[str, Any]) -> str:
     given = {key: _as_given(entry[key]) for key in ("mean", "sd", "low", "high") if entry[key] is not None}
-    words = {"mean": "mean", "sd": "sd", "low": "from", "high": "up to"}
-    return f"{entry['prior']}, " + ", ".join(f"{words[key]} {text}" for key, text in given.items()).replace(
-        ", up to", " to" if "low" in given else ", up to"
-    )
+    if "mean" not in given:
+        return f"{entry['prior']} from {given['low']} to {given['high']}"
+    cuts = [
+        f", cut off {side} {given[key]}"
+        for key, side in (("low", "below"), ("high", "above"))
+        if key in given
+    ]
+    return f"{entry['prior']} with mean {given['mean']} and sd {given['sd']}{''.join(cuts)}"
 
 
 def _target(entry: Mapping[str, Any]) -> str:

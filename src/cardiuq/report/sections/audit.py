@@ -10,11 +10,13 @@ from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.drawing import Scale
 from cardiuq.report.study_facts import matching_summary
-from cardiuq.report.wording import count, percent, share_of_prior
+from cardiuq.report.wording import count, number, percent, share_of_prior
 from cardiuq.store.results import Results
 
 LEAST_YIELD = 0.8
 MOST_EXCLUDED = 0.05
+MARGINAL = 0.8
+"""A match is marginal if its implausibility is above this share of the threshold."""
 _STRATA = {
     "inside": "Kept",
     "near": "Just ruled out",
@@ -28,10 +30,11 @@ def build(results: Results) -> Section:
     audit, empty = summary["audit"], summary["stopped"] == "empty"
     names = _STRATA | {"inside": "The least implausible points"} if empty else _STRATA
     blocks: list[Block] = [
-        "The audit runs the simulator itself at fresh points, which no emulator has seen. Runs in the region "
-        "show how much of it truly matches. Runs outside it, most of them close by, look for matches that were "
-        "wrongly ruled out; each is weighted by the share of the prior that it stands for. The audit tests the "
-        "emulators, not the model or the assumptions, and it can miss a small, distant part of the region.",
+        "The audit runs the simulator itself at fresh points, which no emulator has seen. Runs in the "
+        "region show how much of it truly matches. Runs outside it, most of them close by, look for "
+        "matches that were wrongly ruled out; each is weighted by the share of the prior that it stands "
+        "for. The audit tests the emulators, not the model or the assumptions, and it can miss a small, "
+        "distant part of the region.",
         Table(
             "The audit's runs.",
             ["Drawn from", "Share of the prior", "Runs", "Failed", "Matched"],
@@ -47,33 +50,47 @@ def build(results: Results) -> Section:
     ]
     if results.audit_runs.ok.any():
         caption = (
-            "The emulators' implausibility against the simulator's, for the audit's runs. The lines are the "
-            "threshold. Values beyond an axis, and the infinite values given to failures, are drawn at its end."
+            "The emulators' implausibility against the simulator's, for the audit's runs. The lines are "
+            "the threshold. Values beyond an axis, and the infinite values given to failures, are drawn at "
+            "its end."
         )
         blocks.append(Plot("audit", _figure(results), caption))
-    return Section("Audit", blocks, [empty_finding(summary) if empty else finding(audit)])
+    finding = _empty_finding(summary) if empty else _finding(results)
+    # Where the simulator never worked, finding no match shows nothing.
+    return Section("Audit", blocks, [finding] if finding.caution or results.audit_runs.ok.any() else [])
 
 
-def finding(audit: Mapping[str, Any]) -> Finding:
+def _finding(results: Results) -> Finding:
+    audit, threshold = matching_summary(results)["audit"], results.matching.threshold
+    best_lost = (
+        results.audit["true_implausibility"]
+        .values[results.audit["in_stratum"].values > 0]
+        .min(initial=np.inf)
+    )
     inside, *others = audit["strata"].values()
     tried, found = (sum(stratum[key] for stratum in others) for key in ("runs", "accepted"))
+    interval = f"{percent(audit['yield_low'])} to {percent(audit['yield_high'])}"
     text = (
         f"Of {count(inside['runs'], 'fresh run')} in the region, {inside['accepted']:,} matched: a yield of "
-        f"{percent(audit['yield'])} (95% interval {percent(audit['yield_low'])} to {percent(audit['yield_high'])})."
+        f"{percent(audit['yield'])} (95% interval {interval})."
     )
     if inside["failed"]:
-        text += f" Of the others, {inside['failed']:,} failed."
+        text += f" The simulator failed in {inside['failed']:,}."
     if found:
         text += (
-            f" Of {tried:,} outside it, {found:,} matched, which puts the share of all matching points that was "
-            f"wrongly ruled out at {share_of_prior(audit['wrongly_excluded'], audit['wrongly_excluded_se'])}."
+            f" Of {tried:,} outside it, {found:,} matched, which puts the share of all matching points that "
+            "was wrongly ruled out at "
+            f"{share_of_prior(audit['wrongly_excluded'], audit['wrongly_excluded_se'])}."
         )
+        text += f" The best has implausibility {number(best_lost)}; the threshold is {number(threshold)}."
     elif tried:
         text += f" Of {tried:,} outside it, none matched."
     faults = {
         "holds many points that do not match": audit["yield"] < LEAST_YIELD,
         "leaves out points that match": (audit["wrongly_excluded"] or 0) > MOST_EXCLUDED,
     }
+    if list(faults.values()) == [False, True] and best_lost > MARGINAL * threshold:
+        return Finding("The audit found marginal matches outside the region.", text, caution=True)
     if found_faults := [fault for fault, present in faults.items() if present]:
         lead = f"The audit is poor: the region {' and '.join(found_faults)}."
         advice = "Treat the ranges as provisional. More runs_per_wave usually helps."
@@ -83,7 +100,7 @@ def finding(audit: Mapping[str, Any]) -> Finding:
     return Finding("The audit supports the region.", text)
 
 
-def empty_finding(summary: Mapping[str, Any]) -> Finding:
+def _empty_finding(summary: Mapping[str, Any]) -> Finding:
     strata = summary["audit"]["strata"].values()
     tried, found = (sum(stratum[key] for stratum in strata) for key in ("runs", "accepted"))
     if found := found + sum(wave["accepted"] for wave in summary["waves"]):

@@ -29,9 +29,9 @@ def build(results: Results) -> Section | None:
         ),
         Finding(
             "What to check.",
-            "The observations' values and units; whether the priors are wide enough, and cover the parameters "
-            "that matter; and whether the discrepancies allow for what the model lacks. If all are sound, this "
-            "model cannot reproduce these data.",
+            "The observations' values and units; whether the priors are wide enough, and cover the "
+            "parameters that matter; and whether the discrepancies allow for what the model lacks. If all "
+            "are sound, this model cannot reproduce these data.",
         ),
     ]
     return Section("Conflicts", blocks, findings)
@@ -42,7 +42,7 @@ def _table(results: Results) -> Table:
     rows = []
     for name, (value, tolerance) in bands(results).items():
         found, band = survey.sel(output=name), (value - tolerance, value + tolerance)
-        group = next((group for group in groups if name in group), [])
+        group: list[str] = next((group for group in groups if name in group), [])
         others = [other for other in group if other != name]
         rows.append(
             [
@@ -54,7 +54,11 @@ def _table(results: Results) -> Table:
             ]
         )
     header = ["Output", "Needed", "All runs gave", "Closest run", "Verdict"]
-    return Table("What each observation needs, and what the simulator gave.", header, rows)
+    return Table(
+        "What each observation needs, and what the simulator gave. Each conflict has its own closest run.",
+        header,
+        rows,
+    )
 
 
 def _figure(results: Results, pairs: list[list[str]]) -> Figure:

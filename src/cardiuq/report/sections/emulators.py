@@ -34,15 +34,14 @@ def build(results: Results) -> Section:
     blocks.append(_details(waves))
 
     findings = []
-    if missing := waves[-1]["output"].values[verdicts[-1] == "left_out"].tolist():
+    missing = waves[-1]["output"].values[verdicts[-1] == "left_out"].tolist()
+    if missing and results.nroy is not None:
         text = (
-            f"No emulator of {listed(missing, last='or')} passed its checks in the last wave, so the region may "
-            "hold points that miss. See Emulators."
+            f"No emulator of {listed(missing, last='or')} passed its checks in the last wave, so the region "
+            "may hold points that miss. See Emulators."
         )
-        findings.append(
-            Finding("Not every observation could be used.", text, caution=results.nroy is not None)
-        )
-    return Section("Emulators", blocks, findings * (results.nroy is not None))
+        findings.append(Finding("Not every observation could be used.", text, caution=True))
+    return Section("Emulators", blocks, findings)
 
 
 def _plots(results: Results, waves: Sequence[xr.Dataset], last: int) -> list[Block]:
@@ -54,15 +53,15 @@ def _plots(results: Results, waves: Sequence[xr.Dataset], last: int) -> list[Blo
             _predictions(
                 results, waves[last - 1].isel(output=shown), drawing.wave_colours(len(waves))[last - 1]
             ),
-            f"Wave {last}'s emulators, predicting each run from all the others. Bars are 95% intervals, after any "
-            f"widening, and at most {drawing.MOST_DOTS} runs are drawn.{note}",
+            f"Wave {last}'s emulators, predicting each run from all the others. Bars are 95% intervals, "
+            f"after any widening, and at most {drawing.MOST_DOTS} runs are drawn.{note}",
         ),
         Plot(
             "emulator_errors",
             _errors([wave.isel(output=shown) for wave in waves]),
-            "Standardised errors of every wave, before widening. About 95% should lie in the grey band. Held-out "
-            "errors are decorrelated by a pivoted Cholesky factor (Bastos and O'Hagan, 2009). Errors beyond "
-            f"±{_LIMIT:g} are drawn there.{note}",
+            "Standardised errors of every wave, before widening. About 95% should lie in the grey band. "
+            "Held-out errors are decorrelated by a pivoted Cholesky factor (Bastos and O'Hagan, 2009). "
+            f"Errors beyond ±{_LIMIT:g} are drawn there.{note}",
         ),
     ]
 
@@ -146,5 +145,5 @@ def _errors(waves: Sequence[xr.Dataset]) -> Figure:
             axes.plot(*dots.T, color=colour, **drawing.DOTS)
         axes.set_yticks(range(len(names)) if side == 0 else [], names if side == 0 else [])
         axes.set(ylim=(len(names) - 0.5, -0.5))
-        Scale(-1.05 * _LIMIT, 1.05 * _LIMIT).apply(axes, "x", 7, label=f"{title} error (standard deviations)")
+        Scale(-1.05 * _LIMIT, 1.05 * _LIMIT).apply(axes, "x", 7, label=f"{title} error (sd)")
     return figure

@@ -36,7 +36,7 @@ def build(results: Results) -> Section:
     lead = f"{failed.sum():,} of {count(len(status), 'run')} failed, the audit's included."
     learned = [wave.number for wave in results.waves if "failure_cutoff" in wave.emulators]
     if learned:
-        effect = f"From wave {learned[0]}, points that are very likely to fail were ruled out."
+        effect = f"From wave {learned[0]}, points very likely to fail were ruled out for that alone."
     else:
         effect = "No failing region could be learned from them, so they rule out nothing."
     separation = _separation(points, failed)
@@ -56,7 +56,7 @@ def build(results: Results) -> Section:
 
 
 def _separation(points: FloatArray, failed: BoolArray) -> FloatArray:
-    """Return each parameter's Kolmogorov-Smirnov statistic for failed against other runs, times its root n."""
+    """Return each parameter's Kolmogorov-Smirnov statistic of failed against other runs, times root n."""
     n, m = failed.sum(), (~failed).sum()
     if not m:
         return np.zeros(points.shape[1])

@@ -10,15 +10,15 @@ from matplotlib.patches import Patch
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.report import drawing
-from cardiuq.report.blocks import Block, Plot, Section, Table
+from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.drawing import Scale
 from cardiuq.report.study_facts import bands, runs_in_region, unit_of
-from cardiuq.report.wording import NONE, label, number, percent, span
+from cardiuq.report.wording import NONE, label, listed, number, percent, span, with_unit
 from cardiuq.store.results import Results
 
 _MOST_DRAWN = 24
 _REACH = 10
-"""How far a panel extends beyond the last runs, in half-widths of the band, so that the band stays visible."""
+"""How far a panel extends beyond the last runs, in half-widths of the band, so that it stays visible."""
 
 
 def build(results: Results) -> Section:
@@ -34,7 +34,25 @@ def build(results: Results) -> Section:
     if len(names) > _MOST_DRAWN:
         caption += f" The first {_MOST_DRAWN} outputs of {len(names)} are shown."
     blocks: list[Block] = [Plot("outputs", _figure(results, names[:_MOST_DRAWN]), caption)]
-    return Section("Outputs", blocks + _table(results, names))
+    return Section("Outputs", blocks + _table(results, names), _strain(results))
+
+
+def _strain(results: Results) -> list[Finding]:
+    """Name the outputs that match only by the room allowed for error: the sign of a model at its limit."""
+    kept, observed = runs_in_region(results), results.observations
+    if kept is None or kept.ok.sum() < 20:
+        return []
+    strained = []
+    for name, value, sd in zip(observed.outputs, observed.value, np.sqrt(observed.variance), strict=True):
+        low, high = np.quantile(kept[name][kept.ok], [0.025, 0.975])
+        if low > value + sd or high < value - sd:
+            given = with_unit(span(low, high), unit_of(results, name))
+            strained.append(f"{name} ({given}, against {number(value, like=(value, value + sd))})")
+    text = (
+        f"The middle 95% of kept runs lie more than one standard deviation from the observed "
+        f"{listed(strained, most=4)}. So what is kept depends on the errors and discrepancies assumed."
+    )
+    return [Finding("The match is one-sided.", text)] if strained else []
 
 
 def _table(results: Results, names: Sequence[str]) -> list[Block]:
@@ -49,7 +67,7 @@ def _table(results: Results, names: Sequence[str]) -> list[Block]:
         if name in observed:
             value, tolerance = observed[name]
             band = span(value - tolerance, value + tolerance)
-            inside = percent(np.mean(np.abs(values - value) <= tolerance))
+            inside = percent(float(np.mean(np.abs(values - value) <= tolerance)))
         rows.append([label(name, unit_of(results, name)), band, span(*ends), inside])
         if published:
             rows[-1].append(number(published[name][0], like=ends))

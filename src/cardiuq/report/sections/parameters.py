@@ -2,17 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-
 from cardiuq.core.arrays import FloatArray
-from cardiuq.report import drawing
 from cardiuq.report.blocks import Finding, Plot, Section, Table
 from cardiuq.report.constraints import NARROWED, Constraint, constraints
-from cardiuq.report.drawing import Scale
+from cardiuq.report.range_plot import Row, range_plot
 from cardiuq.report.study_facts import draws, matching_summary, published_point, unit_of
 from cardiuq.report.wording import (
     NONE,
@@ -55,7 +48,11 @@ def build(results: Results) -> Section | None:
             f"These figures come from {len(sample):,} draws from the prior restricted to the kept region. "
             "History matching rules values out; it does not weigh those that remain, so a range is not a "
             "credible interval. Values picked from each range separately need not match together.",
-            Plot("parameters", _figure(results, sample, found, drawn), caption),
+            Plot(
+                "parameters",
+                range_plot([_row(results, sample, found[index], index) for index in drawn]),
+                caption,
+            ),
             _table(results, found),
         ],
         [_remaining(results), *_findings(results, found)],
@@ -82,9 +79,10 @@ def _findings(results: Results, found: Sequence[Constraint]) -> list[Finding]:
         findings.append(
             Finding(
                 f"Constrained only in combination: {_names(tied)}.",
-                f"{'Each' if len(tied) > 1 else 'It'} can take most values of its prior, but only if other "
-                f"parameters make up for it. {'For example, ' * (len(tied) > 1)}{closest.name} trades off "
-                f"with {listed(closest.partners, most=4)}.",
+                f"{'Each' if len(tied) > 1 else 'It'} can take most values of its prior, but which of them "
+                "are kept depends on the other parameters. "
+                f"{'For example, ' * (len(tied) > 1)}{closest.name} trades off chiefly with "
+                f"{listed(closest.partners)}.",
             )
         )
     if shifted := by_verdict["shifted"]:
@@ -92,7 +90,7 @@ def _findings(results: Results, found: Sequence[Constraint]) -> list[Finding]:
         findings.append(Finding(f"Weakly constrained: {_names(shifted)}.", text))
     if free := by_verdict["free"]:
         text = "The kept values are spread much as in the prior"
-        text += ", and no close tie to another parameter was found." if len(found) > 1 else "."
+        text += ", and show little dependence on the other parameters." if len(found) > 1 else "."
         findings.append(Finding(f"Not constrained: {_names(free)}.", text))
     return findings
 
@@ -126,7 +124,7 @@ def _table(results: Results, found: Sequence[Constraint]) -> Table:
     return Table(
         f"A parameter counts as constrained if its range covers at most {percent(NARROWED)} of its prior; "
         "with nothing learned it would cover 95%.",
-        ["Parameter", "Verdict", "95% of kept values", "Prior covered", "Median", "Trades off with"],
+        ["Parameter", "Verdict", "95% of kept values", "Prior covered", "Median", "Trades off chiefly with"],
         [
             [
                 label(each.name, unit_of(results, each.name)),
@@ -134,55 +132,21 @@ def _table(results: Results, found: Sequence[Constraint]) -> Table:
                 _ranges(each),
                 percent(each.prior_share),
                 number(each.median, like=each.ranges[0]) if len(each.ranges) == 1 else NONE,
-                listed(each.partners, most=3) or NONE,
+                listed(each.partners) or NONE,
             ]
             for each in found
         ],
     )
 
 
-def _figure(
-    results: Results, sample: FloatArray, found: Sequence[Constraint], drawn: Sequence[int]
-) -> Figure:
-    """Draw a row for each parameter, all on one Axes. Rows in a run of equal scales share their ticks."""
-    published, priors = published_point(results), list(results.space.priors.values())
-    scales = [Scale.of_prior(priors[index], sample[:, index]) for index in drawn]
-    names = [drawing.wrapped(label(found[i].name, unit_of(results, found[i].name)), 1.8) for i in drawn]
-    key = [
-        Patch(color=drawing.PALE, label="Prior"),
-        Patch(color=drawing.SKY, label="Kept"),
-        Line2D([], [], color=drawing.BLUE, linewidth=2.5, label="95% of kept values"),
-        *([Line2D([], [], label="Published model", **drawing.PUBLISHED)] * (published is not None)),
-    ]
-    row = float(np.clip(2.6 / len(drawn), 0.28, 1.2))
-    ticked = [scale != following for scale, following in zip(scales, [*scales[1:], None], strict=True)]
-    floors = -np.cumsum([row + 0.2 * above for above in [False, *ticked[:-1]]])
-    left, height = drawing.text_width(names) + 0.25, 0.25 - floors[-1]
-    figure = Figure(figsize=(drawing.WIDTH, height + 0.3))
-    axes = drawing.place(figure, left, 0, drawing.WIDTH - left - 1.7, height)
-    axes.set(xlim=(0, 1), ylim=(-height, 0))
-    axes.set_axis_off()
-    drawing.add_key(figure, key, len(key))
-
-    edges, outlines, bars, marks = np.linspace(0, 1, 41), [], [], []
-    for index, scale, name, floor, has_ticks in zip(drawn, scales, names, floors, ticked, strict=True):
-        prior = np.diff(priors[index].cdf(scale.value(edges)))
-        kept = np.histogram(np.clip(scale.position(sample[:, index]), 0, 1), edges)[0] / len(sample)
-        for share in (prior, kept):
-            heights = np.pad(share.repeat(2), 1) * (row - 0.08) / max(prior.max(), kept.max())
-            outlines.append(np.column_stack([edges.repeat(2), floor + heights]))
-        bars += [(x, floor) for ends in found[index].ranges for x in (*scale.position(ends), np.nan)]
-        if published is not None and scale.low <= published[index] <= scale.high:
-            marks.append((float(scale.position(published[index])), floor))
-        axes.text(-0.025, floor + row / 2 - 0.04, name, ha="right", va="center", linespacing=1)
-        verdict = _VERDICTS[found[index].verdict]
-        axes.text(1.04, floor + row / 2 - 0.04, verdict, va="center", color=drawing.GREY)
-        for value, text in zip(*scale.ticks(5), strict=True) if has_ticks else ():
-            at = float(scale.position(value))
-            axes.plot([at, at], [floor, floor - 0.05], color="black", linewidth=0.6, clip_on=False)
-            axes.text(at, floor - 0.07, text, ha="center", va="top", size=7.5)
-    colours = [drawing.PALE, (drawing.SKY, 0.75)]
-    axes.add_collection(PolyCollection(outlines, facecolors=colours, linewidths=0), autolim=False)
-    axes.plot(*np.transpose(bars), color=drawing.BLUE, linewidth=2.5, clip_on=False)
-    axes.plot(*np.reshape(marks, (-1, 2)).T, clip_on=False, **drawing.PUBLISHED)
-    return figure
+def _row(results: Results, sample: FloatArray, found: Constraint, index: int) -> Row:
+    published = published_point(results)
+    return Row(
+        name=found.name,
+        unit=unit_of(results, found.name),
+        prior=results.space.priors[found.name],
+        values=sample[:, index],
+        ranges=found.ranges,
+        note=_VERDICTS[found.verdict],
+        published=None if published is None else published[index],
+    )

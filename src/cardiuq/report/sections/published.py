@@ -8,6 +8,8 @@ from cardiuq.report.study_facts import bands, matching_summary, published_point,
 from cardiuq.report.wording import against_band, listed, number
 from cardiuq.store.results import Results
 
+_KEPT = "is among those kept"
+
 
 def build(results: Results) -> Section | None:
     point = published_point(results)
@@ -22,21 +24,22 @@ def build(results: Results) -> Section | None:
         lead, text = "is ruled out", "It lies where the simulator is expected to fail."
     else:
         kept = score <= threshold and results.nroy is not None
-        lead = "is among those kept" if kept else "is ruled out"
+        lead = _KEPT if kept else "is ruled out"
         shown = number(score, like=(score, threshold)) if abs(score - threshold) < 0.1 else number(score, 2)
         text = f"Its implausibility is {shown}, against a threshold of {number(threshold)}."
-    finding = Finding(
-        f"The published model {lead}.", f"{text} {_simulated(results, results.traces['baseline'])}"
-    )
-    return Section("Published model", findings=[finding])
+    faults = _faults(results, results.traces["baseline"])
+    if faults and lead == _KEPT:
+        lead += ", but does not meet every observation"
+    text += f" Simulated directly, it {faults or 'meets every observation'}."
+    return Section("Published model", findings=[Finding(f"The published model {lead}.", text)])
 
 
-def _simulated(results: Results, run: Runs) -> str:
+def _faults(results: Results, run: Runs) -> str:
     if not run.ok[0]:
-        return f"Simulated directly, it fails ({run.status[0]})."
+        return f"fails ({run.status[0]})"
     misses = [
         f"{name} ({against_band(run[name][0], value, tolerance, unit_of(results, name))})"
         for name, (value, tolerance) in bands(results).items()
         if abs(run[name][0] - value) > tolerance
     ]
-    return f"Simulated directly, it {f'misses {listed(misses, most=4)}' if misses else 'meets every observation'}."
+    return f"misses {listed(misses, most=4)}" if misses else ""

@@ -27,8 +27,8 @@ def build(results: Results) -> Section:
     findings = [_ending(results)]
     if results.nroy is not None and float(results.waves[-1].survey["renewal"]) < 1:
         text = (
-            "The sampler moved slowly through the region, so the ranges and the volume are less sure than they "
-            "look. Repeat the study with another seed, and compare."
+            "The sampler moved slowly through the region, so the ranges and the volume are less sure than "
+            "they look. Repeat the study with another seed, and compare."
         )
         findings.append(Finding("The draws are poorly mixed.", text, caution=True))
     return Section("Waves", blocks, findings)
@@ -47,7 +47,7 @@ def _ending(results: Results) -> Finding:
     else:
         text += f", and the emulators expect {percent(last['expected_yield'])} of what remains to match."
     if summary["stopped"] == "converged":
-        return Finding(f"The study converged after {effort}.", f"{text} More waves would rule out little.")
+        return Finding(f"The study converged after {effort}.", text)
     return Finding(
         "The study did not converge.",
         f"It reached its limit of {effort}. {text} The region may be larger than the data allow: raise "
