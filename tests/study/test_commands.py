@@ -65,6 +65,7 @@ def test_threads_do_not_change_cell_runs(tmp_path):
     ("old", "new", "message"),
     [
         ("ik.gK,", "ik.gKK,", "line 7, parameters.g.scales: "),
+        ("  g:", "  voltage:", "line 7, parameters.voltage: 'voltage' is the name of a trace"),
         ("apd90", "adp90", "line 10, observations.adp90: There is no output 'adp90'"),
         ("luo_rudy1991", "luo_rudy", "line 3, simulator.model: "),
         ("observations:", "history_matching: {measure: nth_worst, nth: 3}\nobservations:", "line 8, "),

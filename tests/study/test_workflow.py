@@ -139,7 +139,9 @@ def test_a_killed_job_is_reported_and_its_finished_runs_are_kept(project):
     project.edit("model.py", "    with open", die + "    with open")
     project.edit("model.py", "import numpy", "import os\nimport numpy")
     (project.folder / "fatal").touch()
-    assert "Error in rule simulate" in project.run("--cores", "1", status=1).stderr
+    message = project.run("--cores", "1", status=1).stderr
+    assert message.startswith("Error in rule simulate")
+    assert "Killed" in message
     assert len(project.calls) == 8
     (project.folder / "fatal").unlink()
     project.snakemake("--cores", "1", "results/study/waves/01/runs.nc")

@@ -12,8 +12,8 @@ wildcard_constraints:
 
 
 def stage(name, arguments=""):
-    """Return the shell command that runs one function of `cardiuq.study`."""
-    return f"{{STAGE}} {name} {arguments} 2> {{log:q}}"
+    """Return the command that runs one stage. The braces put the shell's word on a killed job in its log."""
+    return "{{ {STAGE} " + f"{name} {arguments}" + "; }} 2> {log:q}"
 
 
 def last_wave(wildcards):

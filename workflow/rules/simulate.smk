@@ -7,7 +7,7 @@ rule simulate:
     log:
         FILES.log("{part}/simulate-{batch}"),
     shell:
-        stage("simulate", "{wildcards.part} {wildcards.batch}") + " 1>&2"
+        stage("simulate", "{wildcards.part} {wildcards.batch} 1>&2")
 
 
 rule collect:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from threading import Event
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -14,6 +15,9 @@ from cardiuq.store.layout import Layout
 from cardiuq.study.bundle import bundle_folder, find_profile
 from cardiuq.study.plan import load_plan
 from cardiuq.study.study import available_cores
+
+INTERRUPTED = 128 + signal.SIGINT
+RESUME = "Its finished batches are kept, and the same command resumes it."
 
 
 def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, profile: str | None) -> int:
@@ -40,7 +44,7 @@ def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, prof
 
 def _supervise(command: list[str], log: Path) -> int:
     """Pass on what the stages say, and keep Snakemake's own account for the log."""
-    console = Console()
+    console, interrupted = Console(), Event()
     columns = SpinnerColumn(), TextColumn("Working for"), TimeElapsedColumn()
     with (
         log.open("wb") as file,
@@ -50,22 +54,26 @@ def _supervise(command: list[str], log: Path) -> int:
         Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
         # The terminal sends Ctrl-C to Snakemake as well, which then needs time to stop its jobs.
-        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGINT, lambda *_: interrupted.set())
         signal.signal(signal.SIGTERM, lambda *_: snakemake.terminate())
         progress.add_task("", total=None)
         for line in snakemake.stdout or ():
             print(line, end="", flush=True)
-        return snakemake.wait()
+        status = snakemake.wait()
+    return INTERRUPTED if status and interrupted.is_set() else status
 
 
 def _tell_outcome(layout: Layout, status: int) -> int:
     log = layout.log("snakemake").read_text(errors="replace")
+    if status == INTERRUPTED:
+        print(f"Interrupted. {RESUME}", file=sys.stderr)
+        return status
     if status and layout.refusal.exists():
         raise LocatedError(layout.refusal.read_text())
     if status:
         start = log.find("Error in rule")
         print(log[start:] if start >= 0 else log[-2000:], file=sys.stderr)
-        print("The study did not finish. Its runs are kept: the same command resumes it.", file=sys.stderr)
+        print(f"The study did not finish. {RESUME}", file=sys.stderr)
         return 1
     if "Nothing to be done" in log:
         print(f"Nothing to be done. The report is {layout.report}")

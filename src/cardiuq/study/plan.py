@@ -125,7 +125,7 @@ def _keys(study: Study, settings: dict[str, Any]) -> dict[str, str]:
             _code("gp", "emulate"),
         ],
         "ending": matching["max_waves"],
-        "report": _code("report"),
+        "report": [study.path.name, _code("report")],
     }
     return {scope: digest(list(causes.values())[: i + 1])[:16] for i, scope in enumerate(causes)}
 

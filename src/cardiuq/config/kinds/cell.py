@@ -41,8 +41,15 @@ class ModelParameter(Parameter):
 def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> StudySimulator:
     from cardiuq.cell.simulator import CellSimulator
 
+    protocols = study.simulator.protocols
+    traces = [
+        "voltage",
+        *(name for each in protocols.values() if each.traces for name in each.traces.variables),
+    ]
+    if len(protocols) > 1:
+        traces = [f"{protocol}.{name}" for protocol in protocols for name in traces]
     for name in study.parameters:
-        if name.rpartition(".")[2] == "voltage":
+        if name in traces:
             raise InputError(f"{name!r} is the name of a trace. Choose another.", key=("parameters", name))
     targets = {name: parameter.target() for name, parameter in study.parameters.items()}
     return CellSimulator(study.simulator, targets, study.wanted_outputs(), folder)
