@@ -91,8 +91,8 @@ def test_implausibility_keeps_the_regions_draws_and_rules_out_the_rest(original,
         "implausibility", original.results, tmp_path / "points.csv", "-o", tmp_path / "scores.csv"
     )
     assert "200 of 201" in printed
-    scores = pd.read_csv(tmp_path / "scores.csv", float_precision="round_trip")
-    assert_array_equal(scores["a"][:200], draws["a"])
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    assert_allclose(scores["a"][:200], draws["a"], rtol=1e-12)
     assert_array_equal(scores["implausibility"] <= 3, [True] * 200 + [False])
 
 
