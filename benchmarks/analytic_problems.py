@@ -14,8 +14,8 @@ from cardiuq.core.space import ParameterSpace
 class Problem:
     """`function` maps (n, n_parameters) to a list of outputs.
 
-    `enclose`, for a region too small to find by chance, returns points uniform over a set that is known to hold
-    it, and that set's prior probability.
+    `enclose`, for a region too small to find by chance, returns points uniform over a set that is known to
+    hold it, and that set's prior probability.
     """
 
     function: Callable
@@ -57,6 +57,13 @@ def two_parts(x):
     return [
         np.exp(-wide / 0.08) + np.exp(-narrow / 0.04),
         x[:, 2] + 0.3 * np.sin(3 * x[:, 0]) - 0.5 * x[:, 1],
+    ]
+
+
+def two_cusps(x):
+    """The observation is the least value, reached only at the tips of two cones."""
+    return [
+        np.minimum(np.linalg.norm(x[:, :3] - 0.25, axis=1), 1.5 * np.linalg.norm(x[:, :3] - 0.75, axis=1))
     ]
 
 
@@ -133,14 +140,17 @@ _MIXED = {"a": LogUniform(1e6, 1e10), "b": LogUniform(1e-10, 1e-8), "c": LogNorm
 PROBLEMS = {
     "ring": Problem(ring, box(2, -1, 1), [0.6], [0.01], 40),
     "two parts": Problem(two_parts, box(3), [0.9, 0.42], [0.04, 0.05], 60),
+    "two cusps": Problem(two_cusps, box(4), [0.0], [0.03], 60),
     "failing corner": Problem(failing_corner, box(4), [1.35, 0.8], [0.04, 0.1], 80),
     "failing slant": Problem(failing_slant, box(6), [1.4], [0.04], 80),
     "15 inputs": Problem(fifteen_inputs, box(15), [1.1, 1.2, 0.5], [0.02, 0.03, 0.02], 150),
     "volume 1e-8": tiny(5, 1e-8, 60),
     "cliff": Problem(cliff, box(3), [1.4, 0.2], [0.03, 0.05], 60),
-    "step": Problem(step, box(4), [1.2], [0.02], 80),
     "decades": Problem(decades, ParameterSpace(_MIXED), [0.1, 0.5], [0.005, 0.1], 60),
     "four valleys": Problem(valleys, box(2, -5, 5), [0.0], [1.0], 50),
     "ishigami": Problem(ishigami, box(3, -np.pi, np.pi), [9.0], [0.2], 80),
     "one input": Problem(lambda x: [np.sin(9 * x[:, 0]) + x[:, 0]], box(1), [0.7], [0.01], 15),
 }
+
+BEYOND_THE_METHOD = {"step": Problem(step, box(4), [1.2], [0.02], 80)}
+"""Problems that show a known limit. They run only when named."""

@@ -3,9 +3,10 @@
 python benchmarks/gp.py [--candidates N]
 
 Both fit the same model to 300 runs of 12 inputs: Matérn 5/2, a length scale for each input, a nugget, and a
-zero mean on standardised values. The bounds are the same, and scikit-learn scores both likelihoods. The default model, with its linear
-mean, is timed too. Screening decides which candidates are within 3 standard deviations on six outputs;
-scikit-learn predicts their means and standard deviations, and the decisions are checked against exact scores.
+zero mean on standardised values. The bounds are the same, and scikit-learn scores both likelihoods. The
+default model, with its linear mean, is timed too. Screening decides which candidates are within 3 standard
+deviations on six outputs; scikit-learn predicts their means and standard deviations, and the decisions are
+checked against exact scores.
 """
 
 import argparse
@@ -66,7 +67,8 @@ def compare_fits(name, x, y):
     theta = np.log([same.variance_, *same.length_scales_, same.nugget_])
     gain = peer.log_marginal_likelihood(theta) - peer.log_marginal_likelihood_value_
     print(
-        f"{name:12} {theirs:9.3f} {ours:9.3f} {theirs / ours:6.1f} {gain:+11.2f} {linear:9.3f} {theirs / linear:6.1f}"
+        f"{name:12} {theirs:9.3f} {ours:9.3f} {theirs / ours:6.1f} {gain:+11.2f} "
+        f"{linear:9.3f} {theirs / linear:6.1f}"
     )
     return peer, theirs / ours, gain
 
@@ -87,7 +89,8 @@ def compare_screening(x, values, peers, candidates):
         exact = np.max([compare.exact(candidates[:50_000]) for compare in comparisons], axis=0) <= 3
         differ = int((exact != inside[:50_000]).sum())
         print(
-            f"observation sd {sd}: {inside.mean():7.2%} pass, {ours:.2f} s, ratio {theirs / ours:.1f}, {differ} differ"
+            f"observation sd {sd}: {inside.mean():7.2%} pass, {ours:.2f} s, "
+            f"ratio {theirs / ours:.1f}, {differ} differ"
         )
         ratios.append(0 if differ else theirs / ours)
     return min(ratios)

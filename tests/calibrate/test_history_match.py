@@ -43,7 +43,8 @@ def corner():
 
 
 @pytest.mark.parametrize(
-    "name", ["ring", "two parts", "failing corner", "15 inputs", "volume 1e-8", "cliff", "one input"]
+    "name",
+    ["ring", "two parts", "two cusps", "failing corner", "15 inputs", "volume 1e-8", "cliff", "one input"],
 )
 def test_the_true_region_is_kept_and_little_else(name):
     problem = PROBLEMS[name]
@@ -152,6 +153,18 @@ def test_a_matching_run_is_never_ruled_out_on_an_emulators_word():
     result = match(lambda x: 0.5 * (np.abs(x - spike).max(axis=1) < 0.01), max_waves=1)
     assert result.summary["stopped"] == "max_waves"
     assert result.region.contains(spike[None])
+
+
+def test_an_observation_at_the_tip_of_a_cone_is_not_declared_out_of_reach():
+    result = match(
+        lambda x: np.linalg.norm(x - 0.4, axis=1),
+        Observations(["a"], [0], [0.03]),
+        ANALYTIC["box"](4),
+        runs_per_wave=50,
+        max_waves=2,
+        audit_runs=16,
+    )
+    assert result.region.contains(np.full((1, 4), 0.4))
 
 
 def test_a_simulator_that_always_fails_says_so(tmp_path):

@@ -111,5 +111,7 @@ def test_it_passes_the_estimator_checks():
 
 
 def test_scoring_points_imports_no_fitting_library():
-    code = "import sys, cardiuq.calibrate.region; print({'sklearn', 'scipy.stats', 'scipy.optimize'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    code = "import sys, cardiuq.calibrate.region; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "cardiuq.gp.posterior" in loaded
+    assert {"sklearn", "scipy.stats", "scipy.optimize"}.isdisjoint(loaded)

@@ -1,7 +1,7 @@
 """Checking the final region against the simulator itself.
 
-The prior is cut into strata, and fresh points are run in each. Mistakes are likeliest just outside the region,
-so most of the outside runs go there; each stratum's volume then weights its count.
+The prior is cut into strata, and fresh points are run in each. Mistakes are likeliest just outside the
+region, so most of the outside runs go there; each stratum's volume then weights its count.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import xarray as xr
 from cardiuq.calibrate.moves import Effort
 from cardiuq.calibrate.region import Region
 from cardiuq.calibrate.sampler import Population, Sampler
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 
@@ -26,10 +26,10 @@ _EFFORT = Effort(renewal=0.7, moved=0.9, most_sweeps=15)
 def audit_design(region: Region, survey: xr.Dataset, seed: int) -> xr.Dataset:
     """Choose the audit's points, given the last wave's `survey`. It serves for an empty region too.
 
-    `point` is (`run`, `parameter`), and `in_stratum` (`run`) indexes the coordinate `stratum`, over which `volume`
-    is given. The strata are the region; the ruled-out points with an implausibility up to 1.2 thresholds, those
-    ruled out for failing included; up to 2 thresholds; and the rest of the prior. If the region is empty, the
-    least implausible points stand in for it, with a volume of 0.
+    `point` is (`run`, `parameter`), and `in_stratum` (`run`) indexes the coordinate `stratum`, over which
+    `volume` is given. The strata are the region; the ruled-out points with an implausibility up to 1.2
+    thresholds, those ruled out for failing included; up to 2 thresholds; and the rest of the prior. If the
+    region is empty, the least implausible points stand in for it, with a volume of 0.
     """
     rng, space, settings = stream(seed, "audit"), region.space, region.settings
     counts = np.round(settings.audit_runs * np.array(_SHARES)).astype(int)
@@ -66,8 +66,8 @@ def audit_scores(region: Region, design: xr.Dataset, runs: Runs) -> xr.Dataset:
 
     - `yield`: the share of the points inside that the simulator accepts, a failed run counting against it;
       `yield_se`; and `yield_low` and `yield_high`, a 95% Wilson interval. All are NaN for an empty region.
-    - `wrongly_excluded`: of all that the simulator accepts, by volume, the share that lies outside the region,
-      and `wrongly_excluded_se`. It is NaN if no run was accepted, and 1 if an empty region hid one.
+    - `wrongly_excluded`: of all that the simulator accepts, by volume, the share that lies outside the
+      region, and `wrongly_excluded_se`. It is NaN if no run was accepted, and 1 if an empty region hid one.
     - Over `stratum`: `volume`, and the numbers of `runs`, `failed` runs and `accepted` runs.
     - Over `run`: `in_stratum`, the emulators' `implausibility` and the simulator's `true_implausibility`.
     """
@@ -111,7 +111,7 @@ def _yield(accepted: int, n: int) -> dict[str, float]:
     }
 
 
-def _wrongly_excluded(accepted: FloatArray, counts: FloatArray, volume: FloatArray) -> dict[str, float]:
+def _wrongly_excluded(accepted: IntArray, counts: IntArray, volume: FloatArray) -> dict[str, float]:
     if not accepted.any():
         return {"wrongly_excluded": np.nan, "wrongly_excluded_se": np.nan}
     acceptable = volume * accepted / counts

@@ -18,7 +18,7 @@ _SEARCHERS = 300
 
 
 def diagnose(region: Region, runs: Sequence[Runs], rng: np.random.Generator) -> xr.Dataset:
-    """Find the observations that cannot be met. The dataset holds an `explanation` in words and, over `output`:
+    """Find the observations that cannot be met. The dataset holds an `explanation` and, over `output`:
 
     - `conflict`: 0 for an observation that takes no part. Those that share a number from 1 up cannot be met
       together, though any fewer of them can; one with a number to itself is out of reach on its own.
@@ -93,7 +93,8 @@ def _explain(group: xr.Dataset) -> str:
     ]
     if len(names) == 1:
         low, high = group["reach_low"].item(), group["reach_high"].item()
-        return f"{names[0]} cannot be matched: it must be {wanted[0]}, and the runs gave {low:.4g} to {high:.4g}."
+        reach = f"{low:.4g} to {high:.4g}"
+        return f"{names[0]} cannot be matched: it must be {wanted[0]}, and the runs gave {reach}."
     closest = "; ".join(
         f"{name} {value:.4g} against {target}"
         for name, value, target in zip(names, group["closest"].values, wanted, strict=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cardiuq.calibrate.caution import cautious
 from cardiuq.calibrate.implausibility import Comparison
 from cardiuq.calibrate.region import Region
 from cardiuq.calibrate.wave import Wave
@@ -81,10 +82,9 @@ class _Evidence:
             resolution=1e-3 * variance**0.5,
             rarity=1e-3,
         )
-        if self.early and _is_rough(emulator, variance**0.5):
-            emulator = emulator.widened(1.5, "The runs are still too sparse to show the output's detail.")
-        witnesses = _witnesses(np.where(self.inside, self.truth, np.inf)[rows], settings.threshold)
-        return _keeping(Comparison(emulator, value, variance, settings.threshold), witnesses)
+        compare = Comparison(emulator, value, variance, settings.threshold)
+        truth = np.where(self.inside, self.truth, np.inf)[rows]
+        return cautious(compare, truth, early=self.early) if emulator.usable else emulator
 
     def beyond_cliff(self, name: str, emulator: Emulator) -> BoolArray:
         """Mark the runs that a jump in this output puts far from its observation, if there is such a jump.
@@ -96,18 +96,15 @@ class _Evidence:
         observations, j = self.region.observations, self.region.observations.outputs.index(name)
         ok, none = self.truth < np.inf, np.zeros(len(self.x), dtype=bool)
         check, sd = emulator.validation, observations.variance[j] ** 0.5
-        if not len(check.simulated) or np.median(check.widening * check.loo_sd) < sd / 10:
+        if not len(check.simulated) or np.abs(check.simulated - check.loo_mean).max() < sd:
             return none
         misfits = np.zeros((len(observations), len(ok)))
         misfits[j, ok] = self.region.misfits(self.values[ok])[j]
         alone = self.region.measure(misfits) / self.region.settings.threshold
-        for cut in _cuts(alone[ok & self.inside], stuck=not self.early and has_long_tails(emulator)):
+        stuck, value = not self.early and has_long_tails(emulator), observations.value[j]
+        for cut in _cuts(alone[ok & self.inside], stuck=stuck):
             near = self.emulate(name, ok & (alone <= cut))
-            if (
-                near.usable
-                and _typical_sd(near, observations.value[j])
-                < _typical_sd(emulator, observations.value[j]) / 3
-            ):
+            if near.usable and 3 * _typical_sd(near, value) < _typical_sd(emulator, value):
                 return alone > cut
         return none
 
@@ -129,20 +126,11 @@ class _Evidence:
         return np.sort(np.argsort(rank, kind="stable")[:count])
 
 
-def _is_rough(emulator: Emulator, sd: float) -> bool:
-    """Whether the errors matter, and are so large a part of the output's spread that worse may lie unseen.
-
-    What an early wave rules out is lost for good, while what it leaves can be ruled out by the next.
-    """
-    check = emulator.validation
-    return emulator.usable and np.std(check.simulated - check.loo_mean) > max(sd, 0.1 * check.simulated.std())
-
-
 def _cuts(distances: FloatArray, *, stuck: bool) -> list[float]:
     """Return the distances from the observation, in thresholds, at which a jump might part the runs.
 
-    A wide gap among the distances is one. Failing that, an emulator that is `stuck` tries quantiles, but
-    only with so many runs nearer that no sizeable part of the region can be without one.
+    A wide gap among the distances is one. An emulator that is `stuck` tries quantiles too, but only with so
+    many runs nearer that no sizeable part of the region can be without one.
     """
     ordered = np.maximum(np.sort(distances), 1.5)
     first = max(len(ordered) // 5, 2 * FEWEST_RUNS)
@@ -159,23 +147,3 @@ def _typical_sd(emulator: Emulator, value: float) -> float:
     check = emulator.validation
     closest = np.argsort(np.abs(check.simulated - value), kind="stable")[: 2 * FEWEST_RUNS]
     return float(check.widening * np.median(check.loo_sd[closest]))
-
-
-def _witnesses(truth: FloatArray, threshold: float) -> BoolArray:
-    """Mark the runs that no emulator may rule out: the clearly acceptable, or else the best acceptable one."""
-    return truth <= np.clip(truth.min(initial=np.inf), threshold * 2 / 3, threshold)
-
-
-def _keeping(compare: Comparison, witnesses: BoolArray) -> Emulator:
-    """Return the emulator, widened if it would rule out a run that the simulator has shown to match."""
-    emulator = compare.emulator
-    matched = witnesses & (np.abs(emulator.y - compare.value) <= compare.threshold * compare.variance**0.5)
-    if not (emulator.usable and matched.any()):
-        return emulator
-    mean, variance = compare.mean(emulator.x[matched]), emulator.latent_variance(emulator.x[matched])
-    for factor in 1.25 ** np.arange(60):
-        if compare(mean, factor**2 * variance).max() <= compare.threshold:
-            break
-    return (
-        emulator if factor == 1 else emulator.widened(factor, "It would have ruled out a run that matches.")
-    )

@@ -56,7 +56,7 @@ class Measure:
         return each.max(axis=0) if self.nth == 1 else np.sort(each, axis=0)[-self.nth]
 
     def matters(self, upper: FloatArray, level: FloatArray | float) -> BoolArray:
-        """Where an output whose implausibility is at most `upper` could help to lift the whole above `level`."""
+        """Where an output of implausibility at most `upper` could help to lift the whole above `level`."""
         return upper > (level if self.norm_scale is None else 0)
 
 
@@ -91,7 +91,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Constraint:
-    """What one wave rules out, for points in scaled coordinates. An emulator that was left out counts as 0."""
+    """What one wave rules out, for scaled points. An emulator that was left out counts as 0."""
 
     comparisons: Sequence[Comparison]
     measure: Measure
@@ -122,7 +122,7 @@ class Constraint:
 
     @one_thread()
     def score(self, x: FloatArray, floor: FloatArray | float = 0.0) -> FloatArray:
-        """Return the greater of the implausibility and `floor`; inf where the simulator is expected to fail."""
+        """Return the greater of the implausibility and `floor`; inf where the failure model rules out."""
         score = np.full(len(x), floor, dtype=float)
         for start in range(0, len(x), _CHUNK):
             rows = slice(start, start + _CHUNK)

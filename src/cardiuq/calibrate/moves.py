@@ -84,7 +84,7 @@ class _Differences:
 
     def propose(self, x: FloatArray, guides: FloatArray, side: int, rng: np.random.Generator) -> Proposal:
         first, second = rng.integers(len(guides), size=(2, len(x)))
-        # Whole differences carry points between separate parts; the spread of lengths suits parts of any size.
+        # Whole differences carry points between separate parts; varied lengths suit parts of any size.
         length = np.where(rng.random(len(x)) < 0.1, 1.0, self._length * np.exp(rng.normal(size=len(x))))
         jitter = 1e-8 * self._length * rng.normal(size=x.shape)
         return x + length[:, None] * (guides[first] - guides[second]) + jitter, np.zeros(len(x))
@@ -124,7 +124,7 @@ class _Jump:
 
 
 class _Mixture:
-    """A Gaussian for each cluster of points. Clusters come from k-means, refined under their own covariances."""
+    """A Gaussian for each cluster of points. Clusters start from k-means, then follow their covariances."""
 
     def __init__(self, points: FloatArray, clusters: int, rng: np.random.Generator) -> None:
         self._origin, self._axes = points.mean(axis=0), _whitening(points)

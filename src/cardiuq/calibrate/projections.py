@@ -18,15 +18,17 @@ _POINTS_PER_ROUND = 5000
 def pair_projections(region: Region, survey: xr.Dataset, seed: int) -> xr.Dataset:
     """Return the data of the pair plots, given the last wave's `survey`. It serves for an empty region too.
 
-    - `edges` (`parameter`, `edge`): the bins, in the parameter's own unit. They are even in its logarithm where
-      `log` (`parameter`) is 1. They span the prior, or all but 0.1% of an unbounded tail and every draw.
-    - `optical_depth` (`row`, `column`, `row_bin`, `column_bin`): the prior probability of being in the region,
-      given the bins of those two parameters.
-    - `minimum_implausibility`, over the same: the least found over the other parameters. A search can miss, so it
-      is an upper bound. It is inf where the simulator is expected to fail throughout.
+    - `edges` (`parameter`, `edge`): the bins, in the parameter's own unit. They are even in its logarithm
+      where `log` (`parameter`) is 1. They span the prior, or all but 0.1% of an unbounded tail and every
+      draw.
+    - `optical_depth` (`row`, `column`, `row_bin`, `column_bin`): the prior probability of being in the
+      region, given the bins of those two parameters.
+    - `minimum_implausibility`, over the same: the least found over the other parameters. A search can miss,
+      so it is an upper bound. It is inf where the simulator is expected to fail throughout.
     - `marginal_depth` and `marginal_minimum` (`parameter`, `bin`): the same for one parameter.
 
-    `row` and `column` are the parameters' names. Both pair arrays are symmetric, and NaN where the two are equal.
+    `row` and `column` are the parameters' names. Both pair arrays are symmetric, and NaN where the two are
+    equal.
     """
     space, points, n = region.space, survey["point"].values, len(region.space)
     grid = _Grid(space, points)
@@ -41,7 +43,7 @@ def pair_projections(region: Region, survey: xr.Dataset, seed: int) -> xr.Datase
     counts = np.array(
         [np.bincount(cells, minlength=BINS**2) for cells in grid.cells(space.to_scaled(points))]
     )
-    share = grid.square(counts) * float(survey["volume"]) / len(points)
+    share = grid.square(counts * float(survey["volume"]) / len(points))
     depth = np.minimum(share / np.maximum(mass[:, None, :, None] * mass[None, :, None, :], 1e-300), 1)
     least = grid.square(grid.least)
     marginal_depth = np.minimum(np.einsum("iibb->ib", share) / np.maximum(mass, 1e-300), 1)
@@ -64,8 +66,8 @@ def pair_projections(region: Region, survey: xr.Dataset, seed: int) -> xr.Datase
 class _Grid:
     """The best scaled point so far in each cell of each pair of parameters.
 
-    Every point that is scored counts in all pairs at once, so the cost in scores is the same for any number of
-    parameters.
+    Every point that is scored counts in all pairs at once, so the cost in scores is the same for any number
+    of parameters.
     """
 
     def __init__(self, space: ParameterSpace, points: FloatArray) -> None:

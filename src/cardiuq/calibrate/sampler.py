@@ -1,10 +1,10 @@
 """Drawing from the prior restricted to a region, and measuring the region's volume.
 
-This is subset simulation (Au and Beck 2001), one wave at a time. The new wave's cutoff is lowered in steps that
-each keep a quarter of the population, and the product of the shares kept is the volume. After each step the
-population is refilled: by rejection while the region is large, and then by copying and moving the survivors.
-Only the newest wave's cutoff is ever above the threshold, so no emulator is asked to guide the search outside
-the region that it was fitted in.
+This is subset simulation (Au and Beck 2001), one wave at a time. The new wave's cutoff is lowered in steps
+that each keep a quarter of the population, and the product of the shares kept is the volume. After each step
+the population is refilled: by rejection while the region is large, and then by copying and moving the
+survivors. Only the newest wave's cutoff is ever above the threshold, so no emulator is asked to guide the
+search outside the region that it was fitted in.
 """
 
 from __future__ import annotations

@@ -17,12 +17,12 @@ _FAILURES_TO_JUDGE = 25
 
 
 def survey_region(region: Region, runs: Sequence[Runs], previous: xr.Dataset | None, seed: int) -> xr.Dataset:
-    """Sample the region after its last wave. `previous` is the survey of the wave before, or None for the first.
+    """Sample the region after its last wave. `previous` is the survey of the wave before, if any.
 
     `runs` has each wave's runs. `max_waves` plays no part; `summary.stop_reason` adds it. The dataset holds:
 
-    - `point` (`sample`, `parameter`): draws from the prior restricted to the region, in random order, and their
-      `implausibility`. If the region is empty, they are instead the least implausible points found.
+    - `point` (`sample`, `parameter`): draws from the prior restricted to the region, in random order, and
+      their `implausibility`. If the region is empty, they are instead the least implausible points found.
     - `volume`, the region's prior probability, and its standard error `volume_se`.
     - `wave`, counted from 1, and its numbers of `runs`, `failed` runs and `accepted` (matching) runs.
     - `expected_yield`: the share of the region that the emulators expect the simulator to accept.
@@ -75,7 +75,7 @@ def _population(region: Region, survey: xr.Dataset) -> Population:
 
 
 def _verdict(number: int, kept: float, expected_yield: float) -> str:
-    """Stop once little is left to rule out. One wave is never enough: only a second tests it inside the region."""
+    """Stop once little is left to rule out. That takes two waves: the second tests the first."""
     if kept == 0:
         return "empty"
     settled = (expected_yield >= 0.9 and kept >= 0.9) or (expected_yield >= 0.97 and kept >= 0.5)

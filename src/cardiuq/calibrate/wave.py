@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -49,8 +50,8 @@ class Wave:
         - `coverage`: the share of leave-one-out errors inside the 95% interval, before widening.
         - `simulated`, `loo_mean`, `loo_sd` (in the output's unit) and `loo_errors` (standardised), also over
           `checked`: the runs inside the previous region, each predicted from the others, before widening.
-        - `held_out_errors` and `pivoted_errors`, also over `held_out` and padded with NaN; `mahalanobis`, which
-          should be near the number of held-out runs; and its one-sided `p_value`.
+        - `held_out_errors` and `pivoted_errors`, also over `held_out` and padded with NaN; `mahalanobis`,
+          which should be near the number of held-out runs; and its one-sided `p_value`.
         - `cliff`: 1 for the outputs in `cliffs`, else 0.
         - `length_scale`, also over `parameter`, where about 1 is the prior's width; `nugget`.
 
@@ -71,9 +72,10 @@ class Wave:
         emulators = {str(name): _read_emulator(dataset.sel(output=name)) for name in dataset["output"].values}
         failure = None
         if "failure_cutoff" in dataset:
-            failure = FailureModel(
-                **{name: dataset[f"failure_{name}"].values[()] for name in _FOREST_DIMENSIONS}
-            )
+            forest: dict[str, Any] = {
+                name: dataset[f"failure_{name}"].values[()] for name in _FOREST_DIMENSIONS
+            }
+            failure = FailureModel(**forest)
         cliffs = tuple(name for name, cliff in zip(emulators, dataset["cliff"].values, strict=True) if cliff)
         return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure, cliffs)
 
@@ -104,7 +106,7 @@ def _emulator_dataset(emulator: Emulator) -> xr.Dataset:
 
 
 def _read_emulator(dataset: xr.Dataset) -> Emulator:
-    stored = {
+    stored: dict[Any, Any] = {
         name: variable.values if variable.ndim else variable.item() for name, variable in dataset.items()
     }
     pivoted = stored["pivoted_errors"]

@@ -9,7 +9,7 @@ _TRIES = 12
 
 
 def sobol(n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
-    """Return the first `n` points of a scrambled Sobol sequence; they are most even when `n` is a power of 2."""
+    """Return the first `n` points of a scrambled Sobol sequence; a power of 2 is the most even."""
     from scipy.stats import qmc
 
     return qmc.Sobol(dimensions, bits=52, rng=rng).random_base2(max(n - 1, 0).bit_length())[:n]

@@ -54,6 +54,8 @@ class Emulator:
         return self.validation.widening**2 * (variance + self.floor)
 
     def widened(self, factor: float, reason: str) -> Emulator:
+        if factor == 1:
+            return self
         widening, reason = self.validation.widening * factor, f"{self.validation.reason} {reason}".strip()
         return replace(
             self, validation=replace(self.validation, verdict=WIDENED, reason=reason, widening=widening)
@@ -74,9 +76,10 @@ def fit_emulator(
 ) -> Emulator:
     """Fit, validate and, if need be, widen an emulator of finite values `y`.
 
-    `checked` marks the runs that lie where it will be used; by default all do. `focus` is the value near which
-    accuracy matters most; by default the median. Errors below `resolution`, in the output's unit, are ignored.
-    Intervals are made to hold out to a tail probability of `rarity`; the default suits 95% intervals.
+    `checked` marks the runs that lie where it will be used; by default all do. `focus` is the value near
+    which accuracy matters most; by default the median. Errors below `resolution`, in the output's unit, are
+    ignored. Intervals are made to hold out to a tail probability of `rarity`; the default suits 95%
+    intervals.
     """
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise ValueError("An emulator needs finite inputs and values. Leave out the runs that failed.")

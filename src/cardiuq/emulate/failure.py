@@ -20,9 +20,10 @@ class FailureModel:
     """A forest that gives the chance of failure, and rules out where that is above `cutoff`.
 
     Besides the inputs, each tree may split on its own linear combination of them, a row of `directions`, so
-    that slanted boundaries are learned as well as corners. The nodes of all trees lie in flat arrays, starting
-    at `roots`. A leaf has a negative `feature` and holds its chance in `value`; other nodes hold their split
-    there, and have two `children`. `background` is the rate of failures far from the failing region.
+    that slanted boundaries are learned as well as corners. The nodes of all trees lie in flat arrays,
+    starting at `roots`. A leaf has a negative `feature` and holds its chance in `value`; other nodes hold
+    their split there, and have two `children`. `background` is the rate of failures far from the failing
+    region.
     """
 
     directions: FloatArray
@@ -89,7 +90,7 @@ def fit_failure_model(x: FloatArray, failed: BoolArray, rng: np.random.Generator
         trees, chance = _grow_forest(x, failed, leaf, slanted_share, rng)
         cutoff = max(_LEAST_CUTOFF, float(np.quantile(chance[~failed], 0.997, method="higher")))
         caught = failed[chance > cutoff]
-        loss = np.mean((chance - failed) ** 2)
+        loss = float(np.mean((chance - failed) ** 2))
         if len(caught) and bdtrc(caught.sum() - 1, len(caught), failed.mean()) < 1e-4 and loss < best_loss:
             background = float(failed[chance <= np.median(chance[~failed])].mean())
             best, best_loss = _join(trees, cutoff, background), loss

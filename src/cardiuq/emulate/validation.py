@@ -18,8 +18,8 @@ MOST_WIDENING = 10.0
 class HeldOut:
     """The diagnostics of Bastos and O'Hagan (2009) for runs that had no part in the fit.
 
-    `errors` are standardised one by one. `pivoted_errors` are decorrelated by a pivoted Cholesky factor: large
-    early ones point to the variance, large late ones to the length scales. Their sum of squares is the
+    `errors` are standardised one by one. `pivoted_errors` are decorrelated by a pivoted Cholesky factor:
+    large early ones point to the variance, large late ones to the length scales. Their sum of squares is the
     Mahalanobis distance, and `p_value` is the chance of one as large from a valid emulator.
     """
 

@@ -9,7 +9,7 @@ from cardiuq.core.arrays import FloatArray
 
 @dataclass(frozen=True)
 class Warp:
-    """asinh((y - centre) / scale): linear near `centre` and logarithmic far from it. Scale 0 changes nothing."""
+    """asinh((y - centre) / scale): linear near `centre`, logarithmic far away. Scale 0 changes nothing."""
 
     centre: float = 0.0
     scale: float = 0.0

@@ -1,6 +1,7 @@
 """The Gaussian-process model, and the factorisation that fitting and prediction share.
 
-    y(x) = h(x)' beta + f(x) + e,   cov f = variance * k(|x - x'| / length_scales),   var e = variance * nugget
+    y(x) = h(x)' beta + f(x) + e,   cov f = variance * k(|x - x'| / length_scales),   var e = variance *
+    nugget
 
 `beta` has a flat prior and is integrated out (Rasmussen and Williams 2006, section 2.7).
 """
