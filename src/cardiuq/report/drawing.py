@@ -117,7 +117,7 @@ class Scale:
             )
             options += [np.asarray(locator.tick_values(self.low, self.high)) for locator in locators]
         inside = [values[np.abs(self.position(values) - 0.5) <= 0.5 + 1e-9] for values in options]
-        fitting = (values for values in inside if 2 <= len(values) <= most)
+        fitting = (values for least in (3, 2) for values in inside if least <= len(values) <= most)
         values = next(fitting, min((values for values in inside if len(values) > 1), key=len)[[0, -1]])
         values = np.where(~np.array(self.log) & (np.abs(values) < 1e-9 * (self.high - self.low)), 0, values)
         digits = digits_for(np.abs(values).max(), np.diff(values).min() / 10)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -41,44 +43,54 @@ def build(results: Results) -> Section | None:
     return Section("Action potentials", [Plot("action_potentials", figure, caption)])
 
 
-def _figure(results: Results, groups: Mapping[str, Runs], traces: list[str]) -> Figure:
-    published = results.traces["baseline"]
-    key = [
-        Line2D([], [], color=drawing.VERMILION, linewidth=2, label="Observed band"),
-        Line2D([], [], color="black", linestyle="--", label="Published model"),
-    ]
-    if any(
-        np.isfinite(runs.traces[name].values[~runs.ok]).any() for runs in groups.values() for name in traces
-    ):
-        key.append(Line2D([], [], color=drawing.GREY, linestyle=":", label="Failed run"))
-    columns = len(groups) if len(traces) > 1 else 2 if len(groups) in (2, 4) else 3
-    size = (drawing.WIDTH / columns, 2.2 if columns == 2 else 1.9)
-    figure, panels = drawing.panels(len(groups) * len(traces), columns, size, left=0.55, top=0.35, key=key)
-    waves = enumerate(drawing.wave_colours(len(results.waves)), start=1)
-    colours = {f"wave {number}": colour for number, colour in waves} | {"region": drawing.BLUE}
-    remaining = iter(panels)
-    for name in traces:
-        protocol, time = name.rpartition(".")[0], published.traces[name].time_ms
-        voltages = np.concatenate([runs.traces[name].values for runs in results.traces.values()])
+@dataclass(frozen=True, eq=False)
+class _View:
+    """What all panels of one protocol share. `bars` are the observations, (n, 2, 2) in time and voltage."""
+
+    trace: str
+    bars: FloatArray
+    time: Scale
+    voltage: Scale
+
+    @classmethod
+    def of(cls, results: Results, trace: str, last: Runs) -> Self:
+        time = last.traces[trace].time_ms
+        voltages = np.concatenate([runs.traces[trace].values for runs in results.traces.values()])
         ok = np.concatenate([runs.ok for runs in results.traces.values()])
         sound = voltages[ok] if ok.any() else voltages
-        last = list(groups.values())[-1]
-        bars = _observed_bars(results, protocol, time, last.traces[name].values[last.ok])
+        bars = _observed_bars(results, trace.rpartition(".")[0], time, last.traces[trace].values[last.ok])
         end = max(_active_until(time, sound), 1.05 * bars[..., 0].max(initial=0))
-        scales = Scale(time[0] - 0.04 * (end - time[0]), end), Scale.around(np.append(sound, bars[..., 1]))
-        for group, runs in groups.items():
-            axes = next(remaining)
-            values = runs.traces[name].values
-            _lines(axes, time, values[runs.ok], end, color=colours[group], linewidth=0.5, alpha=0.7)
-            _lines(axes, time, values[~runs.ok], end, color=drawing.GREY, linewidth=0.6, linestyle=":")
-            _lines(axes, time, published.traces[name].values, end, color="black", linestyle="--")
-            axes.add_collection(LineCollection(list(bars), colors=drawing.VERMILION, linewidths=2, zorder=3))
-            title = "Kept region" if group == "region" else group.capitalize()
-            axes.set_title(
-                drawing.wrapped(f"{protocol}: {title.lower()}" if protocol else title, size[0] - 0.5)
-            )
-            scales[0].apply(axes, "x", 5, label="Time (ms)")
-            scales[1].apply(axes, "y", 5, label=label("Voltage", published.units.get(name, "")))
+        start = time[0] - 0.04 * (end - time[0])
+        return cls(trace, bars, Scale(start, end), Scale.around(np.append(sound, bars[..., 1])))
+
+
+def _figure(results: Results, groups: Mapping[str, Runs], traces: list[str]) -> Figure:
+    published = results.traces["baseline"]
+    views = [_View.of(results, trace, list(groups.values())[-1]) for trace in traces]
+    key = [Line2D([], [], color="black", linestyle="--", label="Published model")]
+    if any(len(view.bars) for view in views):
+        key.append(Line2D([], [], color=drawing.VERMILION, linewidth=2, label="Observed band"))
+    if not all(runs.ok.all() for runs in groups.values()):
+        key.append(Line2D([], [], color=drawing.GREY, linestyle=":", label="Failed run"))
+    columns = len(groups) if len(traces) > 1 else 2 if len(groups) in (1, 2, 4) else 3
+    size = (drawing.WIDTH / max(columns, 2), 2.2 if columns == 2 else 1.9)
+    left = max(view.voltage.label_width() for view in views) + 0.35
+    figure, panels = drawing.panels(len(groups) * len(traces), columns, size, left=left, top=0.35, key=key)
+    waves = enumerate(drawing.wave_colours(len(results.waves)), start=1)
+    colours = {f"wave {number}": colour for number, colour in waves} | {"region": drawing.BLUE}
+    for axes, (view, (group, runs)) in zip(panels, product(views, groups.items()), strict=True):
+        time, values, end = runs.traces[view.trace].time_ms, runs.traces[view.trace].values, view.time.high
+        _lines(axes, time, values[runs.ok], end, color=colours[group], linewidth=0.5, alpha=0.7)
+        _lines(axes, time, values[~runs.ok], end, color=drawing.GREY, linewidth=0.6, linestyle=":")
+        _lines(axes, time, published.traces[view.trace].values, end, color="black", linestyle="--")
+        axes.add_collection(LineCollection(list(view.bars), colors=drawing.VERMILION, linewidths=2, zorder=3))
+        protocol, title = view.trace.rpartition(".")[0], "kept region" if group == "region" else group
+        axes.set_title(
+            drawing.wrapped(f"{protocol}: {title}" if protocol else title.capitalize(), size[0] - left)
+        )
+        view.time.apply(axes, "x", label="Time (ms)")
+        unit = "mV" if published.units.get(view.trace) == "mV" else "normalised"
+        view.voltage.apply(axes, "y", label=label("Voltage", unit))
     return figure
 
 

@@ -99,7 +99,7 @@ def _figure(results: Results, names: Sequence[str]) -> Figure:
     size = (4.8, 2.8) if len(names) == 1 else (drawing.WIDTH / columns, 2.2 if columns == 2 else 1.9)
     left = max(scale.label_width() for scale in scales.values()) + 0.45
     figure, panels = drawing.panels(len(names), columns, size, left=left, top=0.15, key=key)
-    ticks = list(enumerate(groups))[:: -max(len(groups) // 7, 1)]
+    ticks = list(enumerate(groups))[:: -(len(groups) // 10 + 1)]
     for axes, name in zip(panels, names, strict=True):
         for position, (part, colour) in enumerate(zip(values[name], colours, strict=True)):
             _strip(axes, position, part, scales[name], colour)

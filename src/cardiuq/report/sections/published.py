@@ -22,9 +22,10 @@ def build(results: Results) -> Section | None:
         lead, text = "lies outside the prior", f"The prior leaves out its {listed(outside)}."
     elif score is None:
         lead, text = "is ruled out", "It lies where the simulator is expected to fail."
+    elif score <= threshold and results.nroy is None:
+        lead, text = "is not kept", "No emulator rules it out, but the region is empty."
     else:
-        kept = score <= threshold and results.nroy is not None
-        lead = _KEPT if kept else "is ruled out"
+        lead = _KEPT if score <= threshold else "is ruled out"
         shown = number(score, like=(score, threshold)) if abs(score - threshold) < 0.1 else number(score, 2)
         text = f"Its implausibility is {shown}, against a threshold of {number(threshold)}."
     faults = _faults(results, results.traces["baseline"])
