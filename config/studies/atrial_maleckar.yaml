@@ -32,6 +32,6 @@ parameters:
 observations: atrial_observations.csv
 
 history_matching:
-  runs_per_wave: 200
-  max_waves: 6
+  runs_per_wave: 500        # Many, since durations jump where a cell starts to alternate or fails.
+  max_waves: 4
   threshold: 3              # Rule out what misses any observation by over three standard deviations.
