@@ -15,7 +15,7 @@ from cardiuq.core.seeds import stream
 from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator, has_long_tails
 from cardiuq.emulate.failure import fit_failure_model
 
-_TRAINING_RUNS = (500, 2000)
+_TRAINING_RUNS = (500, 1000)
 """Earlier runs top the training set up to the first number. It never exceeds the second."""
 _RUNS_TO_FIND_EVERY_PART = 50
 

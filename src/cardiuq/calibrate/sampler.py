@@ -102,7 +102,10 @@ class Sampler:
         ]
         if volume >= _LEAST_FOR_REJECTION:
             # The first wave is the cheapest to ask, and turns away most of the prior.
-            x = self._by_rejection(partial(within_all, checks), size, volume)
+            x, rate = self._by_rejection(partial(within_all, checks), size, volume)
+            # The rate is the better estimate, but after a small cut its noise could make the volume grow.
+            if kept.mean() < 0.8:
+                return Population(x, np.arange(size), rate, (1 - rate) / size)
             return Population(
                 x, np.arange(size), volume, population.relative_variance(population.family[kept])
             )
@@ -114,13 +117,14 @@ class Sampler:
         )
         return Population(x, population.family[parents], volume, population.settled_variance, renewal)
 
-    def _by_rejection(self, allowed: Allowed, size: int, volume: float) -> FloatArray:
-        found, missing = [], size
+    def _by_rejection(self, allowed: Allowed, size: int, volume: float) -> tuple[FloatArray, float]:
+        """Return `size` independent draws, and the share of the prior's draws that passed."""
+        found, missing, tried = [], size, 0
         while missing > 0:
             x = Population.of_prior(self.space, min(int(1.05 * missing / volume) + 100, 2**15), self.rng).x
             found.append(x[allowed(x)])
-            missing -= len(found[-1])
-        return np.concatenate(found)[:size]
+            missing, tried = missing - len(found[-1]), tried + len(x)
+        return np.concatenate(found)[:size], (size - missing) / tried
 
 
 def _stalled(levels: list[float], threshold: float) -> bool:

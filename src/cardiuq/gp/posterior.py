@@ -33,7 +33,7 @@ class Posterior:
         self.process_variance, self.log_likelihood = factors.variance, factors.log_likelihood
         self._weights = factors.solve(factors.residual)
         self._beta, self._q, self._t_inverse = factors.beta, factors.q, np.linalg.inv(factors.t)
-        self._whitener = lapack.dtrtri(factors.upper, overwrite_c=True)[0]
+        self._upper = factors.upper
         self._directions = padded((self._trend.directions * hyperparameters.length_scales[:, None]).T).T
 
     @one_thread()
@@ -64,13 +64,15 @@ class Posterior:
         """Return the predictive covariance, shape (n_points, n_points)."""
         rows = self._reduced(x)
         explained, trend = self._project(self._correlation(self._rows, rows), rows.T)
-        prior = self._correlation(rows, rows) + self.hyperparameters.nugget * np.eye(len(x))
-        return self.process_variance * (prior - explained @ explained.T + trend @ trend.T)
+        unexplained = self._correlation(rows, rows) - explained @ explained.T + trend @ trend.T
+        np.fill_diagonal(unexplained, np.maximum(unexplained.diagonal(), 0) + self.hyperparameters.nugget)
+        return self.process_variance * unexplained
 
     @one_thread()
     def leave_one_out(self) -> tuple[FloatArray, FloatArray]:
         """Return the mean and variance of each run as predicted from the others (Dubrule 1983)."""
-        projected = self._whitener - self._whitener @ self._q @ self._q.T
+        inverse = lapack.dtrtri(self._upper)[0]
+        projected = inverse - inverse @ self._q @ self._q.T
         precision = np.maximum(np.einsum("ij,ij->i", projected, projected), 1e-20)
         return self.y - self._weights / precision, self.process_variance / precision
 
@@ -96,7 +98,7 @@ class Posterior:
 
     def _project(self, correlation: FloatArray, columns: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return, a row for each point, the factors of what the runs explain and of what the trend adds."""
-        explained = blas.dtrmm(1.0, self._whitener, correlation.T, side=1, overwrite_b=True)
+        explained = blas.dtrsm(1.0, self._upper, correlation.T, side=1, overwrite_b=True)
         basis = self._trend.offset + columns.T @ self._directions
         return explained, basis @ self._t_inverse - explained @ self._q
 
