@@ -60,23 +60,31 @@ class Beat:
     @cached_property
     def status(self) -> TextArray:
         """Return `OK`, or what is abnormal about the beat."""
-        voltage, end = self.voltage, self.end_ms
-        half = self.v_rest + 0.5 * self.amplitude
-        # The peak may belong to a second action potential, so follow the first.
-        fired = voltage.rises_to(half, self.start_ms, end)
-        recovered = voltage.falls_to(self.v_rest + 0.1 * self.amplitude, fired, end)
+        half, (_, recovered) = self.v_rest + 0.5 * self.amplitude, self._first_excursion
         # From the least to the most basic fault: the last that applies is the one named.
         faults = {
-            EARLY_AFTERDEPOLARISATION: voltage.rebound(fired + DOME_MS, recovered) > 0.02 * self.scale.span,
-            SPONTANEOUS_ACTIVITY: np.isfinite(voltage.rises_to(half, recovered, end)),
+            EARLY_AFTERDEPOLARISATION: self.afterdepolarises,
+            SPONTANEOUS_ACTIVITY: np.isfinite(self.voltage.rises_to(half, recovered, self.end_ms)),
             NO_REPOLARISATION: np.isnan(recovered),
             NO_ACTION_POTENTIAL: ~self.excited,
         }
-        status = np.full(len(voltage), OK, dtype=object)
+        status = np.full(len(self.voltage), OK, dtype=object)
         for name, found in faults.items():
             status[found] = name
         status[~self.rested & ~self.recovers] = NO_REPOLARISATION
         return status
+
+    @cached_property
+    def _first_excursion(self) -> tuple[FloatArray, FloatArray]:
+        """Return when the first action potential rises and ends; the peak may belong to a second one."""
+        fired = self.voltage.rises_to(self.v_rest + 0.5 * self.amplitude, self.start_ms, self.end_ms)
+        return fired, self.voltage.falls_to(self.v_rest + 0.1 * self.amplitude, fired, self.end_ms)
+
+    @cached_property
+    def afterdepolarises(self) -> np.ndarray:
+        fired, recovered = self._first_excursion
+        climb = self.voltage.rebound(fired + DOME_MS, np.fmin(recovered, self.end_ms))
+        return self.excited & (climb > 0.02 * self.scale.span)
 
     @cached_property
     def rested(self) -> np.ndarray:

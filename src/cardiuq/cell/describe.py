@@ -58,7 +58,7 @@ def _stimulus_text(model: CellModel) -> str:
 
 
 def starter(model: CellModel) -> Starter:
-    """Find a protocol under which the model beats normally, and the conductances that matter most under it."""
+    """Find a protocol under which the model beats normally, and the conductances that matter most."""
     names = [name for name in _scalable(model) if _CONDUCTANCE.fullmatch(name.rpartition(".")[2])]
     if len(names) < 3:
         names += [name for name in _scalable(model) if _TIME_CONSTANT.fullmatch(name.rpartition(".")[2])]
@@ -82,7 +82,7 @@ def starter(model: CellModel) -> Starter:
 
 
 def _scalable(model: CellModel) -> list[str]:
-    """Return the non-zero constants that the equations use and that are not computed from other such names."""
+    """Return the non-zero constants that the equations use, except those computed from a conductance."""
     equations = model.equations
     used = equations.cone(state.rate for state in equations.named("state").values())
     constants = {

@@ -23,7 +23,7 @@ NO_CALCIUM_TRANSIENT = "no_calcium_transient"
 IRREPRODUCIBLE = "irreproducible"
 _AT = "_at_"
 # Factors on the tolerance for sensitive runs. If one moves APD90 by less than this, little error is left.
-_REFINEMENTS, _CONFIRMED_MS = (1 / 30, 1 / 1000, 1 / 30_000), 0.5
+_REFINEMENTS, _CONFIRMED_MS = (1 / 30, 1 / 1000, 1 / 30_000), 0.3
 # Why a biomarker can be missing from a run that is otherwise normal.
 _REASONS = {"cadNN": NO_CALCIUM_TRANSIENT, "restitution_slope": NO_CAPTURE, "refractory_period": NO_CAPTURE}
 
@@ -210,7 +210,7 @@ class Experiment:
 
 def sample_times(length_ms: float, dt_ms: float) -> FloatArray:
     """Return i * dt, up to and including the end."""
-    return dt_ms * np.arange(math.floor(length_ms / dt_ms + 1e-9) + 1)
+    return dt_ms * np.arange(math.floor(length_ms / dt_ms + 1e-9) + 1, dtype=float)
 
 
 def _suffix(interval_ms: float) -> str:

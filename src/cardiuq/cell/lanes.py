@@ -1,6 +1,7 @@
 """The loop that feeds cells through a compiled step, refilling each lane as its cell finishes."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -25,8 +26,7 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.jit import jit
 
 
-@intrinsic
-def _call(_: Any, function: Any, workspace: Any) -> Any:
+def _type_call(_: Any, function: Any, workspace: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(signature.args[1])(context, builder, args[1]).data
         builder.call(
@@ -34,6 +34,10 @@ def _call(_: Any, function: Any, workspace: Any) -> Any:
         )
 
     return types.void(function, workspace), generate
+
+
+# Calls the machine code at an address on a workspace, from within compiled code.
+_call: Callable[[int, FloatArray], None] = cast(Any, intrinsic)(_type_call)
 
 
 def workspace(rows: int) -> FloatArray:
@@ -153,3 +157,19 @@ def advance(
                 log[logged, 0] = held[lane]
                 _log_step(log[logged], work, lane, ends[lane], watched)
                 logged += 1
+
+
+@jit
+def sort_log(log: FloatArray, n_cells: int, j: int) -> tuple[IntArray, FloatArray]:
+    """Return the offsets and pieces that make `Curves` of the log's `j`th watched state."""
+    offsets, pieces = np.zeros(n_cells + 2, dtype=np.int64), np.empty((len(log), 6))
+    for i in range(len(log)):
+        offsets[int(log[i, 0]) + 2] += 1
+    for cell in range(n_cells):
+        offsets[cell + 2] += offsets[cell + 1]
+    for i in range(len(log)):
+        at = offsets[int(log[i, 0]) + 1]
+        offsets[int(log[i, 0]) + 1] += 1
+        for column in range(6):
+            pieces[at, column] = log[i, 1 + column + (4 * j if column >= 2 else 0)]
+    return offsets[:-1], pieces

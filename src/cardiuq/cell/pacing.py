@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cardiuq.cell.biomarkers import NO_ACTION_POTENTIAL, NO_REPOLARISATION, Beat
+from cardiuq.cell.biomarkers import EARLY_AFTERDEPOLARISATION, NO_ACTION_POTENTIAL, NO_REPOLARISATION, Beat
 from cardiuq.cell.probes import Probe, Sweep
 from cardiuq.cell.settings import SteadyState
 from cardiuq.cell.solver import Cells, Solver
@@ -122,9 +122,8 @@ def pace_steadily(pacer: Pacer, cells: Cells, cycle_length_ms: float, until: int
         # An APD that is still on the move after many beats is near an instability, which amplifies errors.
         pace = np.abs(last.beat.apd(90) - beats[-1].apd(90)) - 0.1
         exposure = cells.care / _steepness(last.beat)
-        sensitive = (status == OK) & (
-            (pace * exposure * after.time_ms / cycle_length_ms > 100) | (exposure > 3)
-        )
+        amplified = pace * exposure * after.time_ms / cycle_length_ms > 100
+        sensitive = (status == ALTERNANS) | ((status == OK) & (amplified | (exposure > 3)))
     earlier = beats[-1] if beats else None
     return Train(cells, after, replace(last, status=status, earlier=earlier, sensitive=sensitive))
 
@@ -165,6 +164,8 @@ def _rhythm(beats: Sequence[Beat], *, from_start: bool) -> TextArray:
     recovers = np.any([beat.recovers for beat in beats[-2:]], axis=0)
     missed = (status == NO_ACTION_POTENTIAL) | (status == NO_REPOLARISATION)
     status[missed & recovers & (answered > 0) & (answered < len(beats))] = BLOCK
+    oscillates = np.any([beat.afterdepolarises for beat in beats], axis=0)
+    status[(status == BLOCK) & oscillates] = EARLY_AFTERDEPOLARISATION
     if len(beats) == JUDGED_BEATS:
         first, second, third = (beat.measure("apd90") for beat in beats)
         swing = np.minimum(np.abs(second - first), np.abs(third - second))

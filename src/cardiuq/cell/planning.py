@@ -101,7 +101,7 @@ def _check_timing(experiment: Experiment, key: Key) -> None:
         raise InputError("An interval is listed twice. List each once.", key=key)
     shortest = min([experiment.last_beat_ms, *listed, *(b - a for a, b in pairwise(protocol.times or []))])
     if pulse and shortest <= pulse.duration:
-        problem = f"An interval of {shortest:g} ms leaves no time after the stimulus, which lasts {pulse.duration:g} ms."
+        problem = f"An interval of {shortest:g} ms is no longer than the stimulus, {pulse.duration:g} ms."
         raise InputError(f"{problem} Give every time in ms.", key=key)
 
 

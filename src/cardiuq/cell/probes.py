@@ -59,7 +59,7 @@ class Probe:
         return np.where(np.isnan(voltage), np.nan, evaluate([self.node], inputs)[0])
 
     def curves(self, sweep: Sweep, points: FloatArray) -> Curves:
-        """Return the variable's own curve if it is a state, and otherwise samples at every quarter of a ms."""
+        """Return the variable's own curve if it is a state, and otherwise samples 0.25 ms apart."""
         if self.node.name in sweep.curves:
             return sweep.curves[self.node.name]
         time_ms = np.arange(0, min(sweep.length_ms.max(), 10_000), 0.25)

@@ -28,7 +28,7 @@ def premature_beat(pacer: Pacer, train: Train, interval_ms: float, length_ms: fl
 
 
 def refractory_period(pacer: Pacer, train: Train, cycle_length_ms: float) -> FloatArray:
-    """Bisect for the shortest coupling interval that captures, from half repolarisation to the cycle length."""
+    """Bisect for the shortest coupling interval that captures, between APD50 and the cycle length."""
     assert pacer.pulse is not None
     cells = train.before_last.only(train.outcome.status == OK)
     low = np.fmax(train.outcome.beat.repolarisation_ms(50), 2 * pacer.pulse.duration)

@@ -95,7 +95,7 @@ class _Stepper:
     def __init__(self, system: System, n_parameters: int, scale: VoltageRange) -> None:
         self.graph = graph = system.graph
         self.scale, self.n = scale, len(system.states)
-        self.clock = self.n - 1 if system.states[-1].name == TIME else None
+        self.timed = system.states[-1].name == TIME
         self.free = count(first_parameter(self.n) + n_parameters)
         self.y = self.read(VALUE)
         rows = dict(zip(system.states, self.y, strict=True)) | {graph.input(PACE): self.row(LEVEL)}
@@ -104,7 +104,8 @@ class _Stepper:
             for i in range(n_parameters)
         }
         self.initial = substitute(system.initial, rows)
-        self.rates = economise(remove_singularities(substitute(system.rates, rows)))
+        self.written = substitute(system.rates, rows)
+        self.rates = economise(remove_singularities(self.written))
 
     def row(self, number: int, static: bool = False) -> Node:
         return row(self.graph, number, static=static)
@@ -161,9 +162,11 @@ class _Stepper:
         new = [argument + error for argument, error in zip(self.read(_ARGUMENT), errors, strict=True)]
         sizes = [self._size(*values) for values in zip(self.y, new, largest, strict=True)]
         squares = self.graph.total((error / size) ** 2 for error, size in zip(errors, sizes, strict=True))
-        error = (squares.apply("sqrt") / self.row(TOLERANCE)).capped(1e6)
+        # The estimate assumes smooth rates, and is too hopeful over a long step in which V throws a switch.
+        doubt = (self._switches(0, new) & (h > 0.5)).select(10.0, 1.0)
+        error = (doubt * squares.apply("sqrt") / self.row(TOLERANCE)).capped(1e6)
         error = (self.row(_SOUND) > 0.0).select(error.floored(1e-6), 1e2)
-        jumps = self._crosses_jump(new) & (h > _EDGE_MS)
+        jumps = self._switches(-1, new) & (h > _EDGE_MS) if self.timed else self.graph.number(0.0)
         accept = (error <= 1.0) & ~jumps
         stores = {
             at: accept.select(after, y) for at, after, y in zip(self.rows(VALUE), new, self.y, strict=True)
@@ -206,17 +209,12 @@ class _Stepper:
         growth = 0.87 * inverse_root * accept.select(trend.capped(1.0), 1.0)
         return growth.floored(0.2).capped((self.row(TAKEN) > 0.0).select(5.0, 0.8))
 
-    def _crosses_jump(self, new: Sequence[Node]) -> Node:
-        """Say whether a comparison or rounding of the time changes during the step."""
-        crosses = self.graph.number(0.0)
-        if self.clock is None:
-            return crosses
-        time = self.y[self.clock]
-        edges = [node for node in reachable(self.rates) if node.op in {*COMPARISONS, "floor", "ceil"}]
-        edges = [
-            edge for edge in edges if [n for n in reachable([edge]) if not n.static and not n.args] == [time]
-        ]
-        for before, after in zip(edges, substitute(edges, {time: new[self.clock]}), strict=True):
+    def _switches(self, state: int, new: Sequence[Node]) -> Node:
+        """Say whether a comparison or rounding that depends on this state alone changes during the step."""
+        crosses, x = self.graph.number(0.0), self.y[state]
+        edges = [node for node in reachable(self.written) if node.op in {*COMPARISONS, "floor", "ceil"}]
+        edges = [edge for edge in edges if [n for n in reachable([edge]) if not (n.static or n.args)] == [x]]
+        for before, after in zip(edges, substitute(edges, {x: new[state]}), strict=True):
             if before.op in COMPARISONS:
                 before, after = before.select(1.0, 0.0), after.select(1.0, 0.0)
             crosses |= ~before.apply("equal", after)

@@ -25,7 +25,7 @@ _CHUNK, _CHUNK_WITH_MUCH_OUTPUT = 1024, 128
 
 
 class CellSimulator:
-    """Runs every protocol on each point. `targets` says what each parameter does, in the order of the columns."""
+    """Runs every protocol on each point. `targets` says what each parameter does, in column order."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class CellSimulator:
         points = np.asarray(points, dtype=float)
         if points.ndim != 2 or points.shape[1] != len(self.parameters):
             raise ValueError(f"Need points of shape (n_runs, {len(self.parameters)}); got {points.shape}.")
-        used = {protocol for protocol, *_ in (*self._wanted.values(), *self._traces.values())}
+        used = {at[0] for at in self._wanted.values()} | {at[0] for at in self._traces.values()}
         columns = self._wanted | {name: at for name, at in self._standard.items() if spare and at[0] in used}
         n = len(points)
         traces = {name: Trace(time, np.empty((n, len(time)))) for name, (_, _, time) in self._traces.items()}
@@ -178,7 +178,7 @@ class CellSimulator:
         return {name: unit for name, unit in units.items() if unit}
 
     def _require_stimulus_if_silent(self, settings: CellSettings) -> None:
-        """A protocol left without a stimulus is taken as spontaneous, which is wrong for a cell that never beats."""
+        """A protocol with no stimulus is taken as spontaneous, which is wrong for a cell that never beats."""
         for name, experiment in self._experiments.items():
             asked = settings.protocols.get(name)
             if experiment.protocol.spontaneous and not (asked and asked.spontaneous):

@@ -97,7 +97,7 @@ class Solver:
         )
         memory[:, n : 2 * n] = np.maximum(np.abs(memory[:, :n]), _SMALLEST_SIZE)
         return Cells(
-            memory, np.isfinite(memory[:, :n]).all(axis=1), np.zeros(len(memory)), np.ones(len(memory))
+            memory, np.isfinite(memory[:, :n].sum(axis=1)), np.zeros(len(memory)), np.ones(len(memory))
         )
 
     def drift(self, before: Cells, after: Cells) -> FloatArray:
@@ -122,23 +122,17 @@ class Solver:
         memory, watched = cells.memory.copy(), np.array(watch, dtype=np.int64)
         schedule = np.array(durations_ms, float, order="C", ndmin=2), np.array(levels, float)
         step, work = self._code.address("step"), lanes.workspace(self._code.notes["rows"])
-        alive, logs = np.zeros(len(cells), dtype=bool), [np.empty((0, 3 + 4 * len(watch)))]
+        alive, log = np.zeros(len(cells), dtype=bool), np.empty((0, 3 + 4 * len(watch)))
         # A cell that fails gets one more try, with shorter steps and just off any 0/0 point it began on.
         for attempt in (tolerance, tolerance / 100):
             todo = np.flatnonzero(cells.alive & ~alive)
             if len(todo):
                 memory[todo, 0] += 1e-8 * self.model.range.span * (attempt < tolerance)
-                finished, log = lanes.advance(
+                finished, steps = lanes.advance(
                     step, work, memory, self._rows, todo, *schedule, attempt * cells.care, watched
                 )
-                logs.append(log if finished[todo].all() else log[finished[log[:, 0].astype(int)]])
+                kept = steps if finished[todo].all() else steps[finished[steps[:, 0].astype(int)]]
+                log = np.concatenate([log, kept]) if len(log) else kept
                 alive |= finished
-        log = np.concatenate(logs)
-        owners = log[:, 0].astype(np.min_scalar_type(len(cells)))
-        log = log[np.argsort(owners, kind="stable")]
-        offsets = np.concatenate([[0], np.bincount(owners, minlength=len(cells)).cumsum()])
-        curves = [
-            Curves(offsets, np.hstack([log[:, 1:3], log[:, 3 + 4 * j : 7 + 4 * j]]))
-            for j in range(len(watch))
-        ]
+        curves = [Curves(*lanes.sort_log(log, len(cells), j)) for j in range(len(watch))]
         return Cells(memory, alive, cells.time_ms + schedule[0].sum(axis=1), cells.care), curves

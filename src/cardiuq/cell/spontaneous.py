@@ -12,7 +12,7 @@ WINDOW_MS = 10_000.0
 
 
 def beat_freely(pacer: Pacer, duration_ms: float) -> tuple[Outcome, FloatArray]:
-    """Return the last beat that runs from one diastolic minimum to the next upstroke, and its cycle length."""
+    """Return the last whole beat, from one diastolic minimum to the next, and its cycle length."""
     window = min(duration_ms, max(WINDOW_MS, duration_ms / 10))
     cells, whole = pacer.record(pacer.rest(pacer.start(), duration_ms - window), window)
     voltage, scale = whole.beat.voltage, whole.beat.scale

@@ -1,6 +1,7 @@
 """From graphs to LLVM IR that works on `LANES` cells at once.
 
-Every function takes one pointer to a workspace: rows of `LANES` doubles, aligned to their size. Nothing is ever combined across lanes.
+Every function takes one pointer to a workspace: rows of `LANES` doubles, aligned to their size.
+Nothing is ever combined across lanes.
 """
 
 from collections import Counter

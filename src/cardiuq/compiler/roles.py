@@ -77,7 +77,7 @@ def voltage_units(
         return 1.0, NORMALISED
     factor = {"V": 1000.0, "mV": 1.0, None: declared_mv}[named]
     if factor is None and -0.12 < initial < -0.03:
-        message = f"The voltage starts at {initial:g} and has no unit. Set simulator.voltage_unit to V or normalised."
+        message = f"The voltage starts at {initial:g}, with no unit. Set voltage_unit to V or normalised."
         raise InputError(message, key=("simulator", "model"))
     factor = factor or 1.0
     if abs(initial * factor) > 5:

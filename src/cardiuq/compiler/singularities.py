@@ -63,7 +63,7 @@ def _terms(node: Node) -> dict[Node, float]:
             pending.append((term.args[1], weight * term.args[0].number))
         else:
             if term.number is not None:
-                term, weight = node.graph.number(1.0), weight * term.number
+                weight, term = weight * term.number, node.graph.number(1.0)
             terms[term] = terms.get(term, 0.0) + weight
     return terms
 

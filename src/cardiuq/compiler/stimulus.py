@@ -1,4 +1,4 @@
-"""Finding the stimulus that a file writes as a function of time, and putting it under the protocol's control."""
+"""Finding the stimulus that a file writes as a function of time, and giving the protocol control of it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -119,7 +119,7 @@ class _Probe:
         grid = np.arange(0, 5000, 0.1) / self.unit_ms
         times = np.union1d(grid, constants) + tick
         branches = self._branch(root, times)
-        on = self._usual_branch(root, grid + tick) != branches
+        on = branches != self._usual_branch(root, grid + tick)
         if not on.any():
             return None
         first = int(on.argmax())
@@ -140,7 +140,7 @@ class _Probe:
         terms = list(self.equations.terms)
         for position in self.switches & self.equations.cone([root]):
             _, condition, if_true, if_false = terms[position]
-            on, off = np.where(self._truth(self.nodes[condition], times), if_true, if_false).tolist()
+            on, off = (if_true if truth else if_false for truth in self._truth(self.nodes[condition], times))
             terms[position] = ("named", on) if on == off else ("pulse", on, off)
         return replace(self.equations, terms=terms)
 

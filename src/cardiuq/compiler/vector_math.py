@@ -30,7 +30,7 @@ def intrinsic(builder: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
 
 def _fit(function: Callable, degree: int, low: float, high: float) -> Sequence[float]:
     """Return the coefficients of a near-minimax polynomial, lowest first."""
-    return Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial).coef.tolist()
+    return Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial).coef.real.tolist()
 
 
 def _polynomial(builder: ir.IRBuilder, coefficients: Sequence[float], x: ir.Value) -> ir.Value:
@@ -64,7 +64,7 @@ def exp2(builder: ir.IRBuilder, x: ir.Value, *, avx512: bool) -> ir.Value:
         fraction = builder.fsub(x, whole)
     # The fit is exact at both ends, so that exp2(x) - 1 keeps its relative accuracy on either side of 0.
     bulge = _fit(lambda r: (np.expm1(r * math.log(2)) - r) / (r * (r - 1)), 6, 0, 1)
-    mantissa = _polynomial(builder, (Polynomial(bulge) * [0, -1, 1] + [1, 1]).coef.tolist(), fraction)
+    mantissa = _polynomial(builder, (Polynomial(bulge) * [0, -1, 1] + [1, 1]).coef.real.tolist(), fraction)
     if avx512:
         return _avx512(builder, "scalef", mantissa, x)
     biased = builder.bitcast(builder.fadd(whole, splat(2.0**52 + 1023)), BITS)

@@ -15,8 +15,9 @@ def jit(function: Function) -> Function:
     # Numba bakes in constants from other modules without noticing when they change.
     folder = cache_folder() / "numba" / engine_digest()[:16]
     # Numba reads this setting as it decorates. Its default, beside the source, may be read-only.
-    elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    config: Any = numba.config
+    elsewhere, config.CACHE_DIR = config.CACHE_DIR, str(folder)
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
     finally:
-        numba.config.CACHE_DIR = elsewhere
+        config.CACHE_DIR = elsewhere
