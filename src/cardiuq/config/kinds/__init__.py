@@ -37,6 +37,10 @@ class Kind:
     """Whether `run` gains from being called by several threads at once."""
     fixed_batches: Callable[[Any], int | None] = lambda settings: None
     """How many calls a design is always cut into, if a batch's size could alter a row's last digits."""
+    ranks: Callable[[Any], int] = lambda settings: 1
+    """The MPI ranks of one run. Above 1, the simulator calls mpiexec or srun itself."""
+    time_limit_s: Callable[[Any], float | None] = lambda settings: None
+    """The longest that one run may take, if the study says."""
 
 
 def find_kind(name: object) -> Kind:
