@@ -32,6 +32,8 @@ dot(V) = omega * w\ndot(w) = -omega * (V + 30)\n""",
     "kicked": f"""[[model]]\nc.V = -80\nc.sum = 0\n{HEADER}when = 150\nkick = 10
 dot(V) = 200 * pace - (V + 80) / 150 + if(t > when and t < when + 0.1, 10 * kick, 0)
 dot(sum) = cos(t / 100)\n{PULSE}""",
+    "bumped": f"""[[model]]\nc.V = -80\nc.sum = 0\n{HEADER}
+dot(V) = 200 * pace - (V + 80) / 50\ndot(sum) = exp(-((t - 777) / 0.5)^2)\n{PULSE}""",
     "singular": f"""[[model]]\nc.V = -80\n{HEADER}
 dot(V) = 200 * pace - (V + 80) / 50 + 1e-9 * sin(V + 80) / (V + 80)\n{PULSE}""",
 }
@@ -144,6 +146,12 @@ def test_explicit_time_is_followed_and_its_brief_events_are_not_stepped_over(bui
         -80 + decay + 10 * math.exp(-49.95 / 150), abs=0.01
     )
     assert_allclose(runs.traces["c.sum"].values[0], 100 * np.sin(np.arange(11)), atol=0.05)
+
+
+def test_a_brief_smooth_function_of_time_is_not_stepped_over(build):
+    runs = once(build("bumped", ["apd90"], p={"times": [0], "traces": {"variables": ["c.sum"]}}))
+
+    assert runs.traces["c.sum"].values[0, -1] == pytest.approx(0.5 * math.sqrt(math.pi), rel=1e-3)
 
 
 def test_abnormal_beats_are_named_and_give_no_numbers(build):

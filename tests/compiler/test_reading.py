@@ -158,6 +158,17 @@ def test_a_normalised_voltage_keeps_its_scale(tmp_path):
     assert first_beat(tmp_path, text, ".mmt") == pytest.approx([0, AMPLITUDE / 100, 1, APD90], rel=1e-4)
 
 
+def test_a_stimulus_written_in_time_is_found_beside_an_unused_pacing_variable(tmp_path):
+    text = RESCALED.replace("= pace -", "= if(t % 300 >= 20 and t % 300 < 21, 1, 0) -")
+    assert first_beat(tmp_path, text, ".mmt") == LEAK
+
+
+def test_a_drive_that_is_not_understood_is_not_taken_for_spontaneous_beating(tmp_path):
+    text = RESCALED.replace("= pace -", "= exp(-(t % 300 - 20)^2) -")
+    with pytest.raises(InputError, match="depends on time, but no stimulus was found"):
+        first_beat(tmp_path, text, ".mmt")
+
+
 def test_an_embedded_script_never_runs(tmp_path):
     script = f"[[script]]\nopen({str(tmp_path / 'ran')!r}, 'w')\n"
     assert first_beat(tmp_path, RESCALED + script, ".mmt") == LEAK

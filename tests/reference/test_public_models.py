@@ -21,6 +21,14 @@ NO_STIMULUS = {"amplitude": 0, "duration": 1}
 BROKEN_STIMULUS = {
     "paci_hyttinen_aaltosetala_severi_ventricularVersion.cellml": {"stim_mode.stim_flag": 9.87109e-11}
 }
+# CVODES stalls at 1e-9 on these files' calcium release, which switches on a threshold.
+LOOSER = {
+    f"{name}.cellml": {"abs_tol": 1e-8, "rel_tol": 1e-6} for name in ("clancy_rudy_2002", "faber_rudy_2000")
+}
+# This one drives its calcium to 1e-213 in the second beat, where CVODES stops.
+ONE_BEAT_ONLY = "clancy_rudy_2002.cellml"
+# This one has a stimulus, but oscillates by itself in between.
+OSCILLATOR = "fitzhugh_1961.cellml"
 
 
 def pytest_generate_tests(metafunc):
@@ -43,35 +51,39 @@ def simulate(path, protocol, scaled=(), points=((),)):
     )
 
 
-def test_the_voltage_is_found_and_three_seconds_of_it_match_myokit(shared, path):
+def test_the_voltage_is_found_and_its_third_beat_matches_myokit(shared, path):
     with (shared / "data/models/myokit_load_report.csv").open() as file:
         listed = {Path(row["file"]).name: row["voltage"] for row in csv.DictReader(file)}
     model = load_model(str(path))
     voltage = model.voltage.variable
     assert listed[path.name] in (voltage, "")
-    traces = {"variables": [voltage], "dt": 0.5}
-    protocol = {"times": [0, 1000, 2000], "traces": traces} | (
+    beats, traces = 1 if path.name == ONE_BEAT_ONLY else 3, {"variables": [voltage], "dt": 0.5}
+    protocol = {"times": [0, 1000, 2000][:beats], "traces": traces} | (
         {} if model.stimulus_rate() else {"stimulus": NO_STIMULUS}
     )
 
     trace = simulate(path, protocol).traces[voltage]
 
     peer = Cvodes(path, voltage)
-    peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), 3, TIGHT)
+    peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), beats, LOOSER.get(path.name, TIGHT))
     expected = peer.trace(trace.time_ms[:-1])
     # Within 0.2% of the range, or else within the distance that the trace moves in a small shift of time:
     # 0.1 ms after a stimulus, or one part in 2,000 of the time since the start for a pacemaker.
-    shift = 0.1 if model.stimulus_rate() else 1.5
+    shift = 0.1 if model.stimulus_rate() and path.name != OSCILLATOR else 1.5
     slope = np.abs(np.gradient(expected, 0.5))
     allowed = 0.002 * np.ptp(expected) + shift * np.max([np.roll(slope, i) for i in range(-2, 3)], axis=0)
     assert (np.abs(trace.values[0, :-1] - expected) <= allowed).all()
 
 
 def chaste_biomarkers(time, v):
-    level = v.max() - 0.9 * np.ptp(v)
-    up = crossing(time, v, level)
-    later = time > up
-    return np.array([crossing(time[later], -v[later], -level) - up, v.max()])
+    """Return the first action potential's APD90 and peak, measured from the lowest voltage before it."""
+    middle = v.max() - 0.4 * np.ptp(v)
+    up = crossing(time, v, middle)
+    peak = v[: np.searchsorted(time, crossing(time[time > up], -v[time > up], -middle))].argmax()
+    level = v[peak] - 0.9 * np.ptp(v[: peak + 1])
+    trough = v[: peak + 1].argmin()
+    start = crossing(time[trough:], v[trough:], level)
+    return np.array([crossing(time[peak:], -v[peak:], -level) - start, v[peak]])
 
 
 def test_the_first_beat_agrees_with_chaste_where_myokits_does(shared, path):
@@ -93,10 +105,10 @@ def test_the_first_beat_agrees_with_chaste_where_myokits_does(shared, path):
 
     time, ours = trace.time_ms[:-1], trace.values[0, :-1]
     peer = Cvodes(path, voltage, cycle_length=offset + 2 * length, offset=offset)
-    peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), 1, TIGHT)
+    peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), 1, LOOSER.get(path.name, TIGHT))
     theirs = peer.trace(offset + time)
     if not np.allclose(chaste_biomarkers(time, theirs), published, rtol=0, atol=0.05):
-        pytest.skip("Myokit does not reproduce the table from this version of the file")
+        pytest.skip("Myokit's first beat, measured so, is not the table's")
     assert_allclose(chaste_biomarkers(time, ours), published, rtol=0, atol=0.1)
 
 

@@ -160,7 +160,9 @@ class Experiment:
             outcome, cycle_length = beat_freely(pacer, protocol.duration or 20_000.0)
             return {"": outcome}, {"cycle_length": np.where(outcome.status == OK, cycle_length, np.nan)}
         if protocol.times:
-            cells = pacer.pace(pacer.rest(pacer.start(), protocol.times[0]), np.diff(protocol.times))
+            cells = pacer.pace(
+                pacer.rest(pacer.start(), protocol.times[0]), np.diff(protocol.times), steady=False
+            )
             return {"": pacer.record(cells, self.last_beat_ms)[1]}, {}
         return self._dynamic(pacer) if protocol.cycle_lengths else self._steady(pacer, biomarkers)
 

@@ -62,11 +62,12 @@ class Pacer:
     def rest(self, cells: Cells, length_ms: float) -> Cells:
         return self.solver.advance(cells, [length_ms], [0.0], self.tolerance)[0] if length_ms > 0 else cells
 
-    def pace(self, cells: Cells, intervals_ms: ArrayLike) -> Cells:
-        """Stimulate at the start of each interval, which are (n_beats,) or (n_cells, n_beats)."""
+    def pace(self, cells: Cells, intervals_ms: ArrayLike, *, steady: bool = True) -> Cells:
+        """Stimulate at the start of each interval. Unless the rhythm is steady, every beat needs care."""
         if np.size(intervals_ms) == 0:
             return cells
-        return self.solver.advance(cells, *self._segments(intervals_ms), self.tolerance)[0]
+        tolerance = self.tolerance * (1 if steady else _MEASURED_TOLERANCE)
+        return self.solver.advance(cells, *self._segments(intervals_ms), tolerance)[0]
 
     def record(self, cells: Cells, length_ms: ArrayLike, *, measured: bool = True) -> tuple[Cells, Outcome]:
         """Stimulate once, if there is a pulse, and record for this long."""
@@ -104,10 +105,9 @@ def pace_steadily(pacer: Pacer, cells: Cells, cycle_length_ms: float, until: int
     """Pace for a number of beats, or to a steady state."""
     unsteady = np.zeros(len(cells), dtype=bool)
     if isinstance(until, SteadyState):
-        cells, unsteady = _settle(pacer, _pilot(pacer, cells, cycle_length_ms), cycle_length_ms, until)
+        cells, unsteady = _settle(pacer, _lead_in(pacer, cells, cycle_length_ms, 6), cycle_length_ms, until)
     elif until > JUDGED_BEATS:
-        lead_in = np.full(until - JUDGED_BEATS - 1, cycle_length_ms)
-        cells = pacer.pace(_pilot(pacer, cells, cycle_length_ms), lead_in)
+        cells = _lead_in(pacer, cells, cycle_length_ms, until - JUDGED_BEATS)
     judged = JUDGED_BEATS if isinstance(until, SteadyState) else min(until, JUDGED_BEATS)
     beats = []
     for _ in range(judged - 1):
@@ -134,10 +134,16 @@ def _steepness(beat: Beat) -> FloatArray:
     return 1e4 * (beat.voltage.at(time - 0.01) - beat.voltage.at(time)) / beat.amplitude
 
 
-def _pilot(pacer: Pacer, cells: Cells, cycle_length_ms: float) -> Cells:
-    """Pace once, and take more care over cells with a slow tail, where a slight error moves the APD far."""
-    after, outcome = pacer.record(cells, cycle_length_ms, measured=False)
-    return replace(after, care=np.clip(np.nan_to_num(1.25 * _steepness(outcome.beat), nan=1.0), 0.1, 1.0))
+def _lead_in(pacer: Pacer, cells: Cells, cycle_length_ms: float, beats: int) -> Cells:
+    """Pace, with more care over cells that have a slow tail, where a slight error moves the APD far.
+
+    The tail is looked at in the first beat and, as the initial state may be unlike the rest, in the sixth.
+    """
+    for stretch in filter(None, (min(beats, 5), max(beats - 5, 0))):
+        cells, outcome = pacer.record(cells, cycle_length_ms, measured=False)
+        care = np.clip(np.nan_to_num(1.25 * _steepness(outcome.beat), nan=1.0), 0.1, 1.0)
+        cells = pacer.pace(replace(cells, care=care), np.full(stretch - 1, cycle_length_ms))
+    return cells
 
 
 def _settle(

@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from cardiuq.cell.experiment import Experiment
-from cardiuq.cell.settings import Protocol, Target
+from cardiuq.cell.settings import MAX_MS, Protocol, Target
 from cardiuq.cell.solver import Solver
 from cardiuq.cell.spontaneous import WINDOW_MS
-from cardiuq.compiler.equations import Pulse
+from cardiuq.compiler.equations import TIME, Pulse
 from cardiuq.compiler.model import CellModel, Change
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest
@@ -78,10 +78,16 @@ def _without_stimulus(model: CellModel, protocol: Protocol, key: Key) -> Protoco
     """Let a model that has no stimulus beat by itself, for as long as it would have been paced."""
     if model.stimulus.irregular:
         problem = f"The stimulus of {model.name}, {model.stimulus.variable}, is not one rectangular pulse."
+    elif model.system().states[-1].name == TIME:
+        raise InputError(
+            f"{model.name} depends on time, but no stimulus was found. Name it with simulator.stimulus, or "
+            "give the protocol a stimulus or spontaneous: true.",
+            key=key,
+        )
     elif protocol.cycle_length is None or protocol.s2 or protocol.steady_state:
         problem = f"{model.name} has no stimulus of its own."
     else:
-        duration = max((protocol.beats or 50) * protocol.cycle_length, WINDOW_MS)
+        duration = min(max((protocol.beats or 50) * protocol.cycle_length, WINDOW_MS), MAX_MS)
         return Protocol(
             spontaneous=True,
             duration=duration,

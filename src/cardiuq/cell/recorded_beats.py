@@ -76,7 +76,7 @@ class _Outline:
                 rest, since = self.voltage[self.foot(found[-1])], self.voltage[found[-1] : crossing]
                 if since.min() > rest + 0.1 * (since.max() - rest):
                     continue
-            found.append(crossing)
+            found.append(int(crossing))
         return found
 
 

@@ -20,7 +20,7 @@ _RESPONSE_MS = 100.0
 
 def premature_beat(pacer: Pacer, train: Train, interval_ms: float, length_ms: float) -> Outcome:
     """Stimulate this long after the train's last stimulus."""
-    cells = pacer.pace(train.before_last.only(train.outcome.status == OK), [interval_ms])
+    cells = pacer.pace(train.before_last.only(train.outcome.status == OK), [interval_ms], steady=False)
     _, outcome = pacer.record(cells, length_ms)
     status = outcome.status.copy()
     status[(status == NO_ACTION_POTENTIAL) | (cells.alive & ~_captured(outcome, train))] = NO_CAPTURE

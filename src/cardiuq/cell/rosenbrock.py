@@ -59,6 +59,8 @@ NEWEST = BLOCK - 1
 
 # A step may cross a jump that depends on time alone only if it is this short.
 _EDGE_MS = 1e-5
+# The longest step under a smooth function of time, whose brief features no error estimate would foresee.
+_FORCED_STEP_MS = 1.0
 # A lane gives up when its step is this short, or when it has used its credit of steps, which time tops up.
 _SHORTEST_STEP_MS, _CREDIT_PER_MS = 1e-13, 50.0
 # How each stretch of constant stimulus begins, so that no step depends on the lane's earlier cells.
@@ -119,10 +121,13 @@ class _Stepper:
     def linearise_and_stage(self) -> tuple[Routine, Routine]:
         """Return the routine that factorises and takes the first stage, and the routine of later stages."""
         left, proposed = self.row(LEFT), self.row(_PROPOSED)
+        slopes = jacobian(self.rates, self.y)
+        if self.timed and any(column == self.n - 1 for _, column in slopes):
+            proposed = proposed.capped(_FORCED_STEP_MS)
         h = (left < 1.1 * proposed).select(left, proposed)
         shift = 1.0 / h / GAMMA
         # An infinite slope, as of a square root at 0, is left to the error control.
-        matrix = {at: -_finite(slope) for at, slope in jacobian(self.rates, self.y).items()}
+        matrix = {at: -_finite(slope) for at, slope in slopes.items()}
         matrix |= {(i, i): shift + matrix.get((i, i), 0.0) for i in range(self.n)}
         factors = factorise(matrix)
         kept = {entry: next(self.free) for entry in factors.entries.values() if not entry.static}

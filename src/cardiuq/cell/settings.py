@@ -8,8 +8,9 @@ from pydantic import Field, model_validator
 
 from cardiuq.core.settings import Settings
 
-MAX_BEATS = 1_000_000
-Milliseconds = Annotated[float, Field(gt=0, le=1e9)]
+MAX_BEATS, MAX_MS = 1_000_000, 1e9
+Milliseconds = Annotated[float, Field(gt=0, le=MAX_MS)]
+Instant = Annotated[float, Field(ge=0, le=MAX_MS)]
 Beats = Annotated[int, Field(ge=1, le=MAX_BEATS)]
 ProtocolName = Annotated[str, Field(pattern=r"^[^./]+$")]
 
@@ -35,7 +36,10 @@ class SteadyState(Settings):
 
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-6
     """The largest change of any state per beat, as a share of the largest size it has had."""
-    max_beats: Beats = 10_000
+    max_beats: Instant = Annotated[float, Field(ge=0, le=MAX_MS)]
+
+
+Beats = 10_000
 
 
 class Traces(Settings):
@@ -52,9 +56,7 @@ class Protocol(Settings):
     """Steady pacing at this interval."""
     cycle_lengths: Annotated[list[Milliseconds], Field(min_length=2, max_length=1000)] | None = None
     """Dynamic restitution: `beats` at each interval in turn."""
-    times: (
-        Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=1, max_length=MAX_BEATS)] | None
-    ) = None
+    times: Annotated[list[Instant], Field(min_length=1, max_length=MAX_BEATS)] | None = None
     """A stimulus at each of these times."""
     spontaneous: bool = False
     """No stimulus: the cell beats by itself."""

@@ -13,7 +13,7 @@ WINDOW_MS = 10_000.0
 
 def beat_freely(pacer: Pacer, duration_ms: float) -> tuple[Outcome, FloatArray]:
     """Return the last whole beat, from one diastolic minimum to the next, and its cycle length."""
-    window = min(duration_ms, max(WINDOW_MS, duration_ms / 10))
+    window = min(duration_ms, max(WINDOW_MS, duration_ms / 10), 6 * WINDOW_MS)
     cells, whole = pacer.record(pacer.rest(pacer.start(), duration_ms - window), window)
     voltage, scale = whole.beat.voltage, whole.beat.scale
     # Levels come from the later half, so that a starting transient does not set them.

@@ -17,6 +17,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cardiuq.core.errors import InputError
+
+MAX_NODES = 500_000
 # What each operation means. Truth is 1 or 0.
 MEANING: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -180,6 +183,8 @@ class Graph:
 
     def _intern(self, key: Hashable, *fields: Any) -> Node:
         if key not in self._nodes:
+            if len(self._nodes) == MAX_NODES:
+                raise InputError(f"The model and its solver need over {MAX_NODES:,} operations, the limit.")
             self._nodes[key] = Node(self, len(self._nodes), *fields)
         return self._nodes[key]
 

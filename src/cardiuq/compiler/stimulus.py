@@ -35,7 +35,8 @@ def take_over_stimulus(
         hint = suggest(name, variables, "Name a constant or a function of time.")
         raise InputError(f"{name!r} cannot be the stimulus. {hint}", key=("simulator", "stimulus"))
     paced = [key for key, variable in variables.items() if inputs[variable.term] == {PACE}]
-    if paced and (name is None or PACE in inputs[variables[name].term]):
+    used = any(PACE in inputs[state.rate] for state in equations.named("state").values())
+    if used and (name is None or PACE in inputs[variables[name].term]):
         pulses = [_in_ms(pulse, unit_ms) for pulse in equations.pulses]
         found = name or max(paced, key=lambda key: variables[key].term)
         return equations, OwnStimulus(found, pulses[0] if len(pulses) == 1 else None, len(pulses) > 1)
