@@ -36,10 +36,7 @@ class SteadyState(Settings):
 
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-6
     """The largest change of any state per beat, as a share of the largest size it has had."""
-    max_beats: Instant = Annotated[float, Field(ge=0, le=MAX_MS)]
-
-
-Beats = 10_000
+    max_beats: Beats = 10_000
 
 
 class Traces(Settings):
