@@ -122,7 +122,10 @@ def _make_keys_unique_text(mapping: MappingNode, path: Path) -> None:
     for key, _ in mapping.value:
         line = key.start_mark.line + 1
         if not isinstance(key, ScalarNode):
-            raise LocatedError(f"{path}, line {line}: A key must be a plain name. Check the brackets.")
+            raise LocatedError(
+                f"{path}, line {line}: A key must be a plain name. Check the brackets, and put a placeholder "
+                'in quotes, as in "{{name}}".'
+            )
         if key.value in lines:
             raise LocatedError(
                 f"{path}, line {line}: {key.value!r} is repeated from line {lines[key.value]}. Keep one."

@@ -35,6 +35,8 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     """By default the observed outputs, or failing those the simulator's own choice."""
     observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
     history_matching: HistoryMatchingSettings | None = None
+    first_wave: str | None = None
+    """A table or netCDF file of runs that are already done, to serve as wave 1."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -51,6 +53,10 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
         for section in ("parameters", "observations"):
             if self.history_matching and not getattr(self, section):
                 raise InputError(f"History matching needs `{section}`. Add some.", key=("history_matching",))
+        if self.first_wave is not None and not self.history_matching:
+            raise InputError(
+                "Only history matching has waves. Add `history_matching: {}`.", key=("first_wave",)
+            )
         return self
 
     def kind(self) -> Kind:
@@ -61,6 +67,14 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
 
     def wanted_outputs(self) -> list[str] | None:
         return self.outputs or list(self.observations) or None
+
+    def named_outputs(self) -> list[str]:
+        """Return the outputs, for a simulator that cannot be asked for its own."""
+        if outputs := self.wanted_outputs():
+            return outputs
+        raise InputError(
+            "This kind needs the outputs' names. Add `outputs` or `observations`.", key=("simulator",)
+        )
 
     def output_key(self, index: int) -> Key:
         """Return where the study file asks for an output."""

@@ -11,6 +11,13 @@ import numpy as np
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray, TextArray
 
 OK = "ok"
+NOT_FINITE = "not_finite"
+TIMED_OUT = "timed_out_after_"
+
+
+def timed_out(limit_s: float | None) -> str:
+    """Return the status of a run that met a time limit. It names the limit, since another may differ."""
+    return f"{TIMED_OUT}{limit_s:.10g}s" if limit_s else TIMED_OUT
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class Simulator(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of all that decides a run's values besides its point. The choice of outputs is not in it."""
+        """A digest of all that decides a run's values, besides its point and the choice of outputs."""
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points.

@@ -36,6 +36,11 @@ class ParameterSpace:
         """Which parameters have a log prior."""
         return np.array([prior.log for prior in self.priors.values()], dtype=bool)
 
+    @property
+    def median(self) -> FloatArray:
+        """The point at every prior's median, shape (n_parameters,)."""
+        return self.from_unit(np.full((1, len(self)), 0.5))[0]
+
     def from_unit(self, u: FloatArray) -> FloatArray:
         return self._by_column(u, lambda prior, column: prior.quantile(column))
 

@@ -8,7 +8,7 @@ import zipfile
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -30,6 +30,10 @@ _DELIMITERS = ";\t,| "  # Semicolon first, so that a lone column of decimal comm
 _JOIN = "\0"
 _COMMENT = re.compile(r"#+(\s|$)(?<!###)")  # Not "#3" or "#N/A", nor the "####" of a narrow cell.
 _GUARDED = tuple("=+-@#'\t\r")  # A spreadsheet, or this reader, would not take these as plain text.
+# What programs and spreadsheets write for a number that could not be computed.
+_FAILURE = re.compile(
+    r"(?<![^\0])\s*([+-]?(inf(inity)?|nan(\(ind\))?)|#(NUM|DIV/0|VALUE)!)\s*(?![^\0])", re.I
+)
 
 Row = tuple[int, list[str]]
 
@@ -100,6 +104,15 @@ class Table:
         for index, name in enumerate(names):
             values[:, index] = self.numbers(name, missing=missing)
         return values
+
+    def without_failures(self, names: Iterable[str]) -> Table:
+        """Return the table with infinities and spreadsheets' errors emptied, in those columns that it has."""
+        columns = {column for name in names for column in self._matches(name)}
+        blocks = [
+            [_FAILURE.sub("", block) for block in column] if index in columns else column
+            for index, column in enumerate(self._blocks)
+        ]
+        return replace(self, _blocks=blocks)
 
     def _matches(self, name: str) -> list[int]:
         exact = [index for index, known in enumerate(self.names) if known == name]

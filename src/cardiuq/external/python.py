@@ -15,13 +15,12 @@ from pydantic import Field, field_validator
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import digest
-from cardiuq.core.runs import OK, Runs
+from cardiuq.core.runs import NOT_FINITE, OK, Runs
 from cardiuq.core.seeds import stream
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
 from cardiuq.external.script import Script
 
-NOT_FINITE = "not_finite"
 PROBES = 32
 # These say nothing about the point. Kept as failed runs, they would rule out a region for a missing package.
 FAULTS_OF_THE_SET_UP = (ImportError, NameError, SyntaxError, OSError, MemoryError, SystemExit)
@@ -73,7 +72,7 @@ class PythonSimulator:
     @property
     def baseline(self) -> FloatArray:
         """The median of every prior."""
-        return self._space.from_unit(np.full((1, len(self._space)), 0.5))[0]
+        return self._space.median
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         outcomes = self._evaluate(points, self.outputs)

@@ -22,7 +22,7 @@ class Script:
     def __init__(self, path: Path, working_folder: Path) -> None:
         self.path = path.resolve()
         self._working_folder = working_folder.resolve()
-        self._trees = _parse_with_imports(self.path)
+        self._trees = parse_with_imports(self.path)
         self._top_names = {Path(self._name(file).split("/")[0]).stem for file in self._trees}
         self._modules: dict[str, ModuleType] = {}
 
@@ -78,7 +78,7 @@ class Script:
         return removed
 
 
-def _parse_with_imports(path: Path) -> dict[Path, ast.Module]:
+def parse_with_imports(path: Path) -> dict[Path, ast.Module]:
     """Read import statements instead of running them, so that those inside functions count too."""
     trees: dict[Path, ast.Module] = {}
     pending = [path]

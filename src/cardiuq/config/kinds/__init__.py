@@ -14,7 +14,7 @@ from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.runs import Simulator
 from cardiuq.core.settings import Settings
 
-MODULES = {"cell": "cardiuq.config.kinds.cell", "python": "cardiuq.config.kinds.python"}
+MODULES = {name: f"cardiuq.config.kinds.{name}" for name in ("cell", "python", "command", "offline")}
 
 
 class StudySimulator(Simulator, Protocol):
@@ -35,6 +35,8 @@ class Kind:
     """Takes the `StudySettings` and the study file's folder."""
     thread_safe: bool = False
     """Whether `run` gains from being called by several threads at once."""
+    one_at_a_time: bool = False
+    """Whether a batch costs as much as its runs do alone, so that even a few are worth sharing out."""
     fixed_batches: Callable[[Any], int | None] = lambda settings: None
     """How many calls a design is always cut into, if a batch's size could alter a row's last digits."""
     ranks: Callable[[Any], int] = lambda settings: 1
