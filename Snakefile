@@ -4,9 +4,13 @@ import shlex
 import sys
 from pathlib import Path
 
-from cardiuq.core.errors import InputError
+from cardiuq.core.errors import InputError, explain
+from cardiuq.core.files import require_space
 from cardiuq.store.layout import AUDIT
+from cardiuq.study.driver import die_with_launcher
+from cardiuq.study.forecast import forecast
 from cardiuq.study.plan import frozen_plan, load_plan
+from cardiuq.study.scheduling import Schedule
 
 
 configfile: str(Path(workflow.basedir) / "config" / "config.yaml")
@@ -16,8 +20,8 @@ def or_exit(action, *arguments):
     """Give bad input the same message and exit status as the command line does."""
     try:
         return action(*arguments)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (InputError, OSError) as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2)
 
 
@@ -26,8 +30,12 @@ OUT = Path(str(config["out"])) if "out" in config else None
 # A queued job reads this file again when it starts. By then the study file may have been edited.
 PLAN = or_exit(load_plan if workflow.is_main_process else frozen_plan, STUDY, OUT)
 FILES = PLAN.layout
-if workflow.is_main_process:
-    PLAN.folder.remove_damaged()
+SCHEDULE = or_exit(Schedule, PLAN, workflow)
+if workflow.is_main_process and not workflow.output_settings.dryrun:
+    die_with_launcher()
+    or_exit(PLAN.prepare)
+if config.get("forecast"):
+    print(or_exit(forecast, SCHEDULE), flush=True)
 
 # Naming the interpreter makes the jobs work without an activated environment.
 STAGE = shlex.join([sys.executable, "-P", "-m", "cardiuq", "stage", str(FILES.root.absolute())])
@@ -55,4 +63,12 @@ include: "workflow/rules/report.smk"
 
 
 onstart:
-    or_exit(PLAN.begin)
+    or_exit(SCHEDULE.begin)
+
+
+onsuccess:
+    SCHEDULE.end()
+
+
+onerror:
+    or_exit(require_space, FILES.root)

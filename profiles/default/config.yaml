@@ -9,3 +9,5 @@ rerun-incomplete: true
 show-failed-logs: true
 # The stages form a chain, so there is nothing for the default solver to optimise.
 scheduler: greedy
+# All but source-cache, which Snakemake would keep in the home folder, and that may be read-only.
+shared-fs-usage: [persistence, input-output, software-deployment, sources, storage-local-copies]

@@ -9,11 +9,12 @@ from typing import Annotated
 import typer
 
 import cardiuq
-from cardiuq.core.errors import InputError
+from cardiuq.core.errors import InputError, explain
 from cardiuq.store.layout import Layout
 
 STAGES = {
     "design": "cardiuq.study.design",
+    "pilot": "cardiuq.study.simulation",
     "simulate": "cardiuq.study.simulation",
     "collect": "cardiuq.study.simulation",
     "emulate": "cardiuq.study.matching",
@@ -59,8 +60,8 @@ def run(
         Path | None, typer.Option(help="The results folder; by default results/<STUDY's stem>.")
     ] = None,
     cores: Cores = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Show the jobs that are due.")] = False,
-    profile: Annotated[str | None, typer.Option(help="A Snakemake profile.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Show the plan and its cost.")] = False,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
 ) -> None:
     """Run a study to its report, redoing only what has changed."""
     from cardiuq.study.launch import launch
@@ -161,15 +162,33 @@ def status(folder: Folder) -> None:
     print(describe_progress(Layout(folder)))
 
 
+@app.command()
+def prune(
+    folder: Folder,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
+) -> None:
+    """Remove the stored runs that a finished study does not use."""
+    from cardiuq.study.prune import prune_store
+
+    print(prune_store(Layout(folder), dry_run))
+
+
+@app.command()
+def profile() -> None:
+    """Write slurm/config.yaml, where a cluster's account, partition and limits are set."""
+    from cardiuq.study.bundle import copy_profile
+
+    print(f"Wrote {copy_profile('slurm')}. Edit it, then from this folder: cardiuq run STUDY --profile slurm")
+
+
 @app.command(hidden=True)
 def stage(folder: Path, name: str, arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """Do one job of the workflow."""
+    from cardiuq.study.driver import working
+
     layout = Layout(folder)
-    try:
+    with working(layout, name):
         getattr(import_module(STAGES[name]), name)(layout, *arguments or ())
-    except InputError as error:
-        layout.refusal.write_text(str(error))
-        raise
 
 
 def report(layout: Layout) -> None:
@@ -186,10 +205,6 @@ def main() -> None:
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     try:
         app(prog_name="cardiuq")
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"Error: {where}{error.strerror or error}. Correct this and try again.", file=sys.stderr)
+    except (InputError, OSError) as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2)

@@ -97,7 +97,7 @@ def test_implausibility_keeps_the_regions_draws_and_rules_out_the_rest(original,
 
 
 def test_status_follows_a_study(finished, command):
-    assert "Wave 2: 16 runs, 0 failed" in command("status", finished.results)
+    assert "Wave 2: 16 of 16 runs done, 0 failed, 0 reused" in command("status", finished.results)
     for name in ("waves/02/decision.json", "summary.json", "report.html"):
         (finished.results / name).unlink()
     assert "Wave 2: simulated, not yet decided.\nNot finished" in command("status", finished.results)

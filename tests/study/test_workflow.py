@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cardiuq
 from cardiuq.calibrate.history_match import history_match
 from cardiuq.store.layout import Layout
-from cardiuq.study.folder import ResultsFolder
+from cardiuq.study.driver import hold_folder
 
 COMPARED = ("waves/01/runs.nc", "waves/02/runs.nc", "audit/runs.nc", "nroy.nc", "projections.nc")
 
@@ -159,7 +159,7 @@ def test_a_bad_study_gives_one_message_by_either_route(project):
 def test_a_second_run_on_the_same_results_is_refused(finished):
     finished.edit("study.yaml", "seed: 1", "seed: 2")
     before = finished.times()
-    with ResultsFolder(Layout(finished.results)).locked():
+    with hold_folder(Layout(finished.results)):
         assert "Another run is working here" in finished.run(status=2).stderr
         assert "Another run is working here" in finished.snakemake("--cores", "1", status=2).stderr
     assert finished.times() == before

@@ -9,6 +9,8 @@ rule design_audit:
         wave=last_wave_among,
     log:
         FILES.log(f"{AUDIT}/design"),
+    resources:
+        **SCHEDULE.analysis_resources("design_audit"),
     shell:
         stage("design_audit", "{params.wave}")
 

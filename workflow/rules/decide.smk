@@ -10,6 +10,8 @@ checkpoint decide:
         design=FILES.next_design("{wave}"),
     log:
         FILES.log(FILES.part("{wave}") + "/decide"),
+    resources:
+        **SCHEDULE.analysis_resources("decide"),
     shell:
         stage("decide", "{wildcards.wave}")
 

@@ -8,5 +8,7 @@ rule emulate:
         emulators=FILES.emulators("{wave}"),
     log:
         FILES.log(FILES.part("{wave}") + "/emulate"),
+    resources:
+        **SCHEDULE.analysis_resources("emulate"),
     shell:
         stage("emulate", "{wildcards.wave}")

@@ -9,6 +9,8 @@ rule project:
         wave=last_wave_among,
     log:
         FILES.log("project"),
+    resources:
+        **SCHEDULE.analysis_resources("project"),
     shell:
         stage("project", "{params.wave}")
 
@@ -24,6 +26,8 @@ rule record_traces:
         wave=last_wave_among,
     log:
         FILES.log("record_traces"),
+    resources:
+        **SCHEDULE.analysis_resources("record_traces"),
     shell:
         stage("record_traces", "{params.wave}")
 

@@ -18,6 +18,14 @@ class InputError(ValueError):
         self.key = key
 
 
+def explain(error: InputError | OSError) -> str:
+    """Return what to tell the user."""
+    if isinstance(error, InputError):
+        return str(error)
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or error}. Correct this and try again."
+
+
 def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """Return "Did you mean ...?" with the nearest known name, or else `otherwise`."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,17 @@ def digest(content: object) -> str:
     """Return a SHA-256 of bytes, or of anything that JSON can hold."""
     data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()
+
+
+def require_space(folder: Path) -> None:
+    """Raise the system's own error, naming the folder, if a megabyte cannot be written there."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(secrets.token_bytes(2**20))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder.absolute())) from None
 
 
 @contextmanager
@@ -25,5 +37,8 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except (OSError, RuntimeError):
+        require_space(path.parent)  # HDF5 reports a full disk as "HDF error" or "Permission denied".
+        raise
     finally:
         scratch.unlink(missing_ok=True)

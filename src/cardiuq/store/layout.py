@@ -8,6 +8,10 @@ from pathlib import Path
 AUDIT = "audit"
 
 
+def wave_of(part: str) -> int:
+    return int(part.removeprefix("waves/"))
+
+
 @dataclass(frozen=True)
 class Layout:
     """A *part* is a folder that holds one design and its runs: `waves/01`, `waves/02`, ... or `audit`.
@@ -31,6 +35,14 @@ class Layout:
     def receipt(self, part: str, batch: str) -> Path:
         """Says that a batch's runs are in the store."""
         return self.root / part / f"batch-{batch}.json"
+
+    def pilot(self, part: str) -> Path:
+        """The tally of the few runs by which a cluster's first batches are sized."""
+        return self.root / part / "pilot.json"
+
+    def tally(self, part: str) -> Path:
+        """How many of a part's runs failed or were reused, and what they cost."""
+        return self.root / part / "tally.json"
 
     def runs(self, part: str) -> Path:
         return self.root / part / "runs.nc"
@@ -56,6 +68,15 @@ class Layout:
         """Return the waves that are on disk, finished or not, in order."""
         return dict(sorted((int(path.name), path) for path in self.waves.glob("*") if path.name.isdecimal()))
 
+    def parts(self) -> list[str]:
+        """Return the parts whose design is on disk, in order. The last wave may have proposed one more."""
+        waves = [self.part(wave) for wave in range(1, max(self.wave_folders(), default=0) + 2)]
+        return [part for part in (*waves, AUDIT) if self.design(part).exists()]
+
+    def usage(self, stage: str) -> Path:
+        """The time and memory that a stage last took."""
+        return self.root / "logs" / "usage" / f"{stage}.json"
+
     def stamp(self, scope: str, key: str) -> Path:
         """An empty file whose name holds the digest of all that decides the files of one scope."""
         return self.root / "spec" / f"{scope}-{key}.stamp"
@@ -70,6 +91,21 @@ class Layout:
     @property
     def lock(self) -> Path:
         return self.root / "spec" / "lock"
+
+    @property
+    def jobs_lock(self) -> Path:
+        """Shared by the jobs on the driver's own machine, for as long as any lives."""
+        return self.root / "spec" / "jobs.lock"
+
+    @property
+    def driver(self) -> Path:
+        """How the latest driver runs its jobs."""
+        return self.root / "spec" / "driver.json"
+
+    @property
+    def cache(self) -> Path:
+        """Compiled code, shared by a cluster's jobs."""
+        return self.root / ".cache"
 
     @property
     def refusal(self) -> Path:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import json
 import logging
+import math
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 import netCDF4
@@ -14,15 +18,21 @@ import numpy as np
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.files import digest, replacing
 from cardiuq.core.runs import OK, Runs, Trace, concatenate
+from cardiuq.store.catalogue import ROW, Entry, all_rows, point_hashes, read_index, write_index
+from cardiuq.store.spec import Spec
+from cardiuq.store.usage import peak_memory_mb
 
 FORMAT_VERSION = 1
+
+Simulate = Callable[[FloatArray], Runs]
+"""Returns the runs at some points, with any spare outputs."""
 
 
 @dataclass(frozen=True)
 class RunStore:
     """The stored runs of the simulator with one fingerprint, as seen by a study that wants `outputs`.
 
-    Each batch is one file that is never changed, so any number of jobs can share the store.
+    Each call of the simulator is one file that is never changed, so any number of jobs can share the store.
     """
 
     root: Path
@@ -30,70 +40,124 @@ class RunStore:
     outputs: tuple[str, ...]
     units: Mapping[str, str]
 
+    @classmethod
+    def of(cls, root: Path, spec: Spec) -> RunStore:
+        return cls(root, spec.fingerprint, tuple(spec.outputs), spec.units)
+
     @property
     def folder(self) -> Path:
         return self.root / self.fingerprint[:24]
 
-    def fetch(self, points: FloatArray, simulate: Callable[[FloatArray], Runs]) -> tuple[Runs, int]:
-        """Return the runs at `points` (at least one), and how many were reused.
-
-        `simulate` is given the points that are not stored, and returns their runs with any spare outputs.
-        """
+    def fetch(self, points: FloatArray, simulate: Simulate) -> tuple[Runs, int]:
+        """Return the runs at `points` (at least one), simulating any not stored, and the count reused."""
         missing = np.ones(len(points), dtype=bool)
         parts = list(self._find(points, missing))
         if missing.any():
-            fresh = simulate(points[missing])
-            self._save(fresh)
-            parts.append((np.flatnonzero(missing), fresh.select(self.outputs)))
+            parts.append((np.flatnonzero(missing), self.add(points[missing], simulate).select(self.outputs)))
         order = np.argsort(np.concatenate([rows for rows, _ in parts]))
         runs = concatenate([part for _, part in parts]).take(order)
         return replace(runs, units=self.units), int((~missing).sum())
 
+    def add(self, points: FloatArray, simulate: Simulate) -> Runs:
+        """Simulate the points, and keep their runs with what they cost."""
+        start = time.perf_counter()
+        runs = simulate(points)
+        self._save(runs, time.perf_counter() - start)
+        return runs
+
+    def missing(self, points: FloatArray) -> BoolArray:
+        """Return which points have no intact run here."""
+        missing = np.ones(len(points), dtype=bool)
+        for _ in self._find(points, missing):
+            pass
+        return missing
+
+    def look_up(self, points: FloatArray) -> tuple[BoolArray, np.ndarray]:
+        """Return which points the catalogue lists, and its `ROW` for each of those."""
+        rows, hashes = np.sort(all_rows(self.catalogue()), order="hash"), point_hashes(points)
+        listed = np.isin(hashes, rows["hash"])
+        return listed, rows[np.searchsorted(rows["hash"], hashes[listed])]
+
+    def catalogue(self) -> dict[str, Entry]:
+        """Return an entry for each readable file, opening only those that the index does not know."""
+        entries = {}
+        for path in sorted(self.folder.glob("*.nc")):
+            try:
+                known = self._known.get(path.name)
+                if known is None or known.size != path.stat().st_size:
+                    self._known[path.name] = self._describe(path)
+                entries[path.name] = self._known[path.name]
+            except (OSError, RuntimeError) as error:
+                _warn_of_damage(path, error)
+        return entries
+
+    def save_index(self) -> None:
+        if entries := self.catalogue():
+            write_index(self._index, entries)
+
+    @property
+    def _index(self) -> Path:
+        return self.folder / f"index-{digest(sorted(self.outputs))[:24]}.npz"
+
+    @cached_property
+    def _known(self) -> dict[str, Entry]:
+        return read_index(self._index)
+
     def _path(self, points: FloatArray) -> Path:
         return self.folder / f"{digest([digest(points.tobytes()), sorted(self.outputs)])[:24]}.nc"
 
+    def _describe(self, path: Path) -> Entry:
+        status, (runs, header) = path.stat(), self._read(path, with_traces=False)
+        rows = np.empty(len(runs), ROW)
+        rows["hash"], rows["ok"], rows["saved"] = point_hashes(runs.points), runs.ok, status.st_mtime
+        rows["seconds"], rows["memory_mb"] = (header.get(name, math.nan) for name in ("seconds", "memory_mb"))
+        return Entry(status.st_size, rows)
+
+    def files_with(self, points: FloatArray) -> list[Path]:
+        """Return the files that the catalogue lists for any of the points."""
+        entries = self.catalogue()
+        owners = np.repeat(np.arange(len(entries)), [len(entry.rows) for entry in entries.values()])
+        wanted, names = np.isin(all_rows(entries)["hash"], point_hashes(points)), list(entries)
+        return [self.folder / names[owner] for owner in np.unique(owners[wanted])]
+
     def _find(self, points: FloatArray, missing: BoolArray) -> Iterator[tuple[IntArray, Runs]]:
         """Yield rows of `points` with their stored runs, and strike those rows from `missing`."""
-        keys = _keys(points)
-        wanted = set(keys)
-        likeliest = self._path(points)
-        for path in sorted(self.folder.glob("*.nc"), key=lambda path: (path != likeliest, path)):
-            if not missing.any():
-                return
+        wanted = defaultdict(list)
+        for row, key in enumerate(_keys(points)):
+            wanted[key].append(row)
+        for path in self.files_with(points):
             try:
-                stored = self._read(path, wanted)
+                stored, _ = self._read(path, with_traces=True)
             except (OSError, RuntimeError) as error:
-                logging.getLogger(__name__).warning("%s is damaged (%s). Its runs are redone.", path, error)
+                _warn_of_damage(path, error)
                 continue
-            if stored is not None:
-                index = {key: row for row, key in enumerate(_keys(stored.points))}
-                source = np.array([index.get(key, -1) for key in keys])
-                rows = np.flatnonzero(missing & (source >= 0))
+            pairs = [(row, at) for at, key in enumerate(_keys(stored.points)) for row in wanted.pop(key, ())]
+            if pairs:
+                rows, source = np.array(pairs).T
                 missing[rows] = False
-                yield rows, stored.take(source[rows])
+                yield rows, stored.take(source)
 
-    def _read(self, path: Path, keys: set[bytes]) -> Runs | None:
-        """Return the file's runs that can serve this study, or None if it has none of the points."""
+    def _read(self, path: Path, *, with_traces: bool) -> tuple[Runs, dict]:
+        """Return the file's runs that can serve this study, and its header."""
         with netCDF4.Dataset(path) as file:
             file.set_auto_mask(False)
-            header, points = json.loads(file.header), file["points"][:]
-            if not set(self.outputs) <= set(header["outputs"]) or keys.isdisjoint(_keys(points)):
-                return None
+            header, points, values = json.loads(file.header), file["points"][:], file["values"][:]
             traces = {
                 name: Trace(file[f"time{index}"][:], file[f"trace{index}"][:])
-                for index, name in enumerate(header["traces"])
+                for index, name in enumerate(header["traces"] if with_traces else ())
             }
             status = np.array(header["statuses"], dtype=object)[file["status"][:]]
-            values = file["values"][:]
         runs = Runs(tuple(header["parameters"]), points, tuple(header["outputs"]), values, status, {}, traces)
+        if not set(self.outputs) <= set(runs.outputs):
+            return runs.take(slice(0)), header
         runs = runs.select(self.outputs)
         if set(header["wanted"]) == set(self.outputs):
-            return runs
+            return runs, header
         # A status speaks only of the outputs that were wanted then.
         runs = runs.take(np.flatnonzero(np.isfinite(runs.values).all(axis=1)))
-        return replace(runs, status=np.array([OK] * len(runs), dtype=object))
+        return replace(runs, status=np.array([OK] * len(runs), dtype=object)), header
 
-    def _save(self, runs: Runs) -> None:
+    def _save(self, runs: Runs, seconds: float) -> None:
         statuses, codes = np.unique(runs.status, return_inverse=True)
         header = {
             "parameters": runs.parameters,
@@ -102,6 +166,8 @@ class RunStore:
             "traces": list(runs.traces),
             "statuses": list(statuses),
             "units": dict(runs.units),
+            "seconds": seconds / len(runs),
+            "memory_mb": peak_memory_mb(),
         }
         arrays: dict[str, tuple[tuple[str, ...], np.ndarray]] = {
             "points": (("run", "parameter"), runs.points),
@@ -118,6 +184,16 @@ class RunStore:
                     if dimension not in file.dimensions:
                         file.createDimension(dimension, size)
                 file.createVariable(variable, values.dtype, dimensions, fletcher32=True)[:] = values
+
+
+@cache
+def _warn(path: Path, cause: str) -> None:
+    logging.getLogger(__name__).warning("%s is damaged (%s). Only its runs are lost.", path, cause)
+
+
+def _warn_of_damage(path: Path, error: Exception) -> None:
+    cause = getattr(error, "strerror", None) or str(error)
+    _warn(path, "truncated or corrupt" if "NetCDF" in cause else cause)
 
 
 def _keys(points: FloatArray) -> list[bytes]:

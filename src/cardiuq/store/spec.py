@@ -7,7 +7,7 @@ from typing import Any
 
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json, write_json
-from cardiuq.store.layout import Layout
+from cardiuq.store.layout import AUDIT, Layout
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,16 @@ class Spec:
     """For each scope of files, a digest of all that decides them."""
     software: dict[str, str]
     """Versions of Python, cardiuq and the libraries that bear on results, and the platform."""
+    traces_fingerprint: str | None = None
+    """That of the simulator which records action potentials."""
+    calls: int | None = None
+    """How many calls of the simulator a design is always cut into, if that is fixed."""
+    least_batch: int = 1
+    """The fewest runs that make good use of a call."""
+    ranks: int = 1
+    """The cores that one run takes."""
+    time_limit_s: float | None = None
+    """After this the simulator itself ends a run."""
 
     @classmethod
     def read(cls, layout: Layout) -> Spec:
@@ -38,6 +48,13 @@ class Spec:
                 "`cardiuq run STUDY.yaml` writes to results/STUDY."
             )
         return cls(**read_json(layout.spec))
+
+    @property
+    def max_waves(self) -> int:
+        return self.settings["history_matching"]["max_waves"]
+
+    def n_runs(self, part: str) -> int:
+        return self.settings["history_matching"]["audit_runs" if part == AUDIT else "runs_per_wave"]
 
     def write(self, layout: Layout) -> None:
         write_json(layout.spec, asdict(self))

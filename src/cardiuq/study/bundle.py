@@ -1,6 +1,9 @@
 """The workflow, profiles and studies that come with the package."""
 
+import shutil
 from pathlib import Path
+
+from cardiuq.core.errors import InputError
 
 
 def bundle_folder() -> Path:
@@ -16,6 +19,15 @@ def find_study(study: Path | str) -> Path:
 
 
 def find_profile(profile: str) -> str:
-    """Return the shipped Snakemake profile of that name, or else the name, for Snakemake to look up."""
+    """Return the folder of that name here, or else the shipped profile, or else the name for Snakemake."""
     shipped = bundle_folder() / "profiles" / profile
     return str(shipped) if shipped.is_dir() and not Path(profile).exists() else profile
+
+
+def copy_profile(profile: str) -> Path:
+    """Copy a shipped profile to where `find_profile` looks first, and return its file."""
+    file = Path(profile) / "config.yaml"
+    if file.exists():
+        raise InputError(f"{file}: It exists already. Edit it, or move it away.")
+    file.parent.mkdir(exist_ok=True)
+    return shutil.copyfile(bundle_folder() / "profiles" / file, file)

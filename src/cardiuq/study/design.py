@@ -15,8 +15,11 @@ from cardiuq.store.spec import Spec
 def design(layout: Layout) -> None:
     """Fill the prior with the first wave's points."""
     results = Results(layout, Spec.read(layout))
-    points = first_design(results.space, results.matching, results.seed)
-    write_dataset(layout.design(layout.part(1)), design_dataset(results, points))
+    write_dataset(layout.design(layout.part(1)), design_dataset(results, first_points(results)))
+
+
+def first_points(results: Results) -> FloatArray:
+    return first_design(results.space, results.matching, results.seed)
 
 
 def draw_region(layout: Layout, last_wave: str) -> None:

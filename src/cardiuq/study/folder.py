@@ -1,20 +1,24 @@
-"""Keeping a results folder free of anything stale or damaged. The run store is never touched."""
+"""Keeping a results folder free of anything stale or damaged. No stored run is ever touched."""
 
 from __future__ import annotations
 
-import fcntl
 import json
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import netCDF4
+import numpy as np
 
 from cardiuq.config.document import LocatedError
 from cardiuq.store.layout import AUDIT, Layout
+from cardiuq.store.run_store import RunStore
+from cardiuq.store.spec import Spec
+from cardiuq.study.batches import owners
+from cardiuq.study.tally import read_design
 
 SCOPES = ("first_wave", "waves", "ending", "report")
 """Groups of files that go stale together. Whatever makes one stale makes the later ones stale too."""
@@ -40,24 +44,6 @@ class ResultsFolder:
                     "Move that away, or give another folder for the results."
                 )
 
-    def locked(self) -> IO[bytes]:
-        """Return an open file. Until it is closed or its process dies, no other run can start here."""
-        try:
-            self.layout.lock.parent.mkdir(parents=True, exist_ok=True)
-            file = self.layout.lock.open("ab")
-        except OSError as error:
-            raise LocatedError(
-                f"{self.layout.root}: {error.strerror}. Give a folder that can be written."
-            ) from None
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            raise LocatedError(
-                f"{self.layout.root}: Another run is working here. Wait for it, or give another folder."
-            ) from None
-        return file
-
     def remove_stale(self, keys: Mapping[str, str]) -> None:
         """Remove the files of every scope that lacks the stamp of its key."""
         for scope in reversed(SCOPES):
@@ -72,12 +58,30 @@ class ResultsFolder:
         layout = self.layout
         parts = [*layout.wave_folders().values(), layout.root / AUDIT]
         files = [path for part in parts for pattern in ("*.nc", "*.json") for path in part.glob(pattern)]
-        for path in [*files, *self._files("ending"), layout.report, layout.spec]:
+        for path in [*files, *self._files("ending"), layout.report, layout.spec, layout.driver]:
             if path.is_file() and not _is_whole(path):
                 print(f"{path} is damaged, and will be rebuilt.", file=sys.stderr)
                 path.unlink()
         if not layout.spec.exists():
             _remove(self._stamps("report"))  # No rule writes the spec; any job that is due has it written.
+
+    def remove_false_receipts(self, spec: Spec) -> None:
+        """Remove the receipts of runs that the store has lost, so that jobs redo them and not the driver."""
+        layout, store = self.layout, RunStore.of(self.layout.store, spec)
+        store.catalogue()  # This names any damaged file.
+        for part in layout.parts():
+            if layout.runs(part).exists():
+                continue
+            stored, _ = store.look_up(read_design(layout, part))
+            for receipt in (layout.root / part).glob(layout.receipt(part, "*").name):
+                job, jobs = map(int, re.findall(r"\d+", receipt.name))
+                if not np.all(stored[owners(spec, len(stored), jobs) == job]):
+                    receipt.unlink()
+
+    def remove_scratch(self) -> None:
+        """Remove what killed jobs were in the middle of writing."""
+        folders = ("", "spec/", "waves/*/", f"{AUDIT}/", "store/*/", "logs/usage/")
+        _remove(path for folder in folders for path in self.layout.root.glob(f"{folder}.*.{'?' * 12}.part"))
 
     def _stamps(self, scope: str) -> list[Path]:
         return list(self.layout.spec.parent.glob(self.layout.stamp(scope, "*").name))

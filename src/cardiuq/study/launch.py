@@ -1,6 +1,8 @@
 """Starting Snakemake on a study, from any folder."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,13 +13,15 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from cardiuq.config.document import LocatedError
+from cardiuq.core.files import require_space
 from cardiuq.store.layout import Layout
 from cardiuq.study.bundle import bundle_folder, find_profile
+from cardiuq.study.driver import LAUNCHER, hold_folder
 from cardiuq.study.plan import load_plan
 from cardiuq.study.study import available_cores
 
 INTERRUPTED = 128 + signal.SIGINT
-RESUME = "Its finished batches are kept, and the same command resumes it."
+RESUME = "Its finished runs are kept, and the same command resumes it."
 
 
 def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, profile: str | None) -> int:
@@ -29,15 +33,16 @@ def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, prof
     command += ["--directory", str(layout.root.absolute())]
     # Snakemake reads a value as YAML after stripping quotes from its ends. The spaces keep these in place.
     command += ["--config", f"study= {json.dumps(plan.spec.study, ensure_ascii=False)} ", "out=."]
+    command += ["forecast=True"] if dry_run else []
     if profile:
         command += ["--profile", find_profile(profile)]
     if cores or not profile:
         command += ["--cores", str(cores or available_cores())]
     if dry_run:
-        return subprocess.run([*command, "--dry-run"], check=False).returncode
-    with plan.folder.locked():  # Refuse a second run before it can touch the first one's log.
-        layout.refusal.parent.mkdir(exist_ok=True)
-        layout.refusal.unlink(missing_ok=True)
+        return subprocess.run([*command, "--dry-run", "--quiet", "rules"], check=False).returncode
+    hold_folder(layout).close()  # Refuse a second run before it can touch the first one's log.
+    layout.refusal.parent.mkdir(exist_ok=True)
+    layout.refusal.unlink(missing_ok=True)
     status = _supervise(command, layout.log("snakemake"))
     return _tell_outcome(layout, status)
 
@@ -49,7 +54,12 @@ def _supervise(command: list[str], log: Path) -> int:
     with (
         log.open("wb") as file,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=file, text=True, errors="replace"
+            command,
+            stdout=subprocess.PIPE,
+            stderr=file,
+            text=True,
+            errors="replace",
+            env=os.environ | {LAUNCHER: str(os.getpid())},
         ) as snakemake,
         Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
@@ -68,10 +78,14 @@ def _tell_outcome(layout: Layout, status: int) -> int:
     if status == INTERRUPTED:
         print(f"Interrupted. {RESUME}", file=sys.stderr)
         return status
+    if status:
+        require_space(layout.root)  # On a full disk, no log says so.
     if status and layout.refusal.exists():
         raise LocatedError(layout.refusal.read_text())
+    if status == 2 and (message := re.search(r"^Error: (.*)", log, re.MULTILINE)):
+        raise LocatedError(message[1])
     if status:
-        start = log.find("Error in rule")
+        start = log.rfind("Error in rule")
         print(log[start:] if start >= 0 else log[-2000:], file=sys.stderr)
         print(f"The study did not finish. {RESUME}", file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""What the Snakefile needs to know of a study: its files, its batches and what makes each stale."""
+"""What the Snakefile needs to know of a study: its files and what makes each stale."""
 
 from __future__ import annotations
 
@@ -7,48 +7,39 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import cardiuq
 from cardiuq.config.document import LocatedError
-from cardiuq.config.schema import parse_settings
-from cardiuq.core.files import digest
+from cardiuq.core.files import digest, require_space
 from cardiuq.store.json_files import read_json
-from cardiuq.store.layout import AUDIT, Layout
+from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
+from cardiuq.study.driver import Driver, DriverRecord
 from cardiuq.study.folder import ResultsFolder
 from cardiuq.study.study import Study, load_study
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "llvmlite", "myokit", "xarray", "snakemake")
+VECTOR_BATCH = 64
+"""Runs enough to keep a vectorised simulator's lanes full."""
 
 
 @dataclass
 class Plan:
     layout: Layout
     spec: Spec
-    _lock: IO[bytes] | None = field(default=None, init=False)
+    _driver: Driver | None = field(default=None, init=False)
 
     @property
     def folder(self) -> ResultsFolder:
         return ResultsFolder(self.layout)
 
-    @property
-    def max_waves(self) -> int:
-        return self.spec.settings["history_matching"]["max_waves"]
-
     def stamp(self, scope: str) -> Path:
         return self.layout.stamp(scope, self.spec.keys[scope])
 
-    def receipts(self, part: str, cores: int) -> list[Path]:
-        """Return one receipt for each job that simulates a part. No result depends on their number."""
-        settings = parse_settings(self.spec.settings)
-        most = settings.kind().fixed_batches(settings.simulator) or max(self._n_runs(part) // 8, 1)
-        jobs = min(cores, most)
-        return [self.layout.receipt(part, f"{job}of{jobs}") for job in range(1, jobs + 1)]
-
     def last_wave(self, decision: Callable[[str], Path]) -> int:
         """Follow the waves' decisions to the end. `decision` may raise if one has not been made yet."""
-        for wave in range(1, self.max_waves + 1):
+        for wave in range(1, self.spec.max_waves + 1):
             if read_json(decision(f"{wave:02}"))["verdict"] != "continue":
                 break
         return wave
@@ -56,15 +47,24 @@ class Plan:
     def is_empty(self, wave: int) -> bool:
         return read_json(self.layout.decision(wave))["verdict"] == "empty"
 
-    def begin(self) -> None:
-        """Take the folder for as long as this process lives, clear what is stale, and freeze the study."""
-        self._lock = self.folder.locked()
-        self.folder.remove_stale(self.spec.keys)
-        self.folder.remove_waves_after(self.max_waves)
-        self.spec.write(self.layout)
+    def prepare(self) -> None:
+        """Before jobs are planned, let a killed driver's jobs end, and remove what cannot be trusted."""
+        if self.layout.lock.exists():
+            self._driver = Driver.take(self.layout)
+            self.folder.remove_scratch()
+            self.folder.remove_damaged()
+            if self.stamp("first_wave").exists():
+                self.folder.remove_false_receipts(self.spec)
 
-    def _n_runs(self, part: str) -> int:
-        return self.spec.settings["history_matching"]["audit_runs" if part == AUDIT else "runs_per_wave"]
+    def begin(self, record: DriverRecord) -> None:
+        """Take the folder for as long as this process lives, clear what is stale, and freeze the study."""
+        self._driver = self._driver or Driver.take(self.layout)
+        require_space(self.layout.root)
+        self.layout.refusal.unlink(missing_ok=True)
+        self.folder.remove_stale(self.spec.keys)
+        self.folder.remove_waves_after(self.spec.max_waves)
+        self.spec.write(self.layout)
+        record.write(self.layout)
 
 
 def results_layout(study: Path, out: Path | None) -> Layout:
@@ -95,6 +95,8 @@ def _freeze(study: Study) -> Spec:
     software = {"cardiuq": cardiuq.__version__, "python": platform.python_version()}
     software |= {name: version(name) for name in LIBRARIES}
     software["platform"] = f"{platform.system()} {platform.machine()}"
+    kind, section = study.settings.kind(), study.settings.simulator
+    traced = simulator.with_voltage_traces() if hasattr(simulator, "with_voltage_traces") else None
     return Spec(
         study=str(study.path.absolute()),
         settings=settings,
@@ -102,9 +104,14 @@ def _freeze(study: Study) -> Spec:
         outputs=list(simulator.outputs),
         units=dict(simulator.units),
         baseline=simulator.baseline.tolist(),
-        has_voltage=hasattr(simulator, "with_voltage_traces"),
+        has_voltage=traced is not None,
         keys=_keys(study, settings),
         software=software,
+        traces_fingerprint=traced.fingerprint if traced else None,
+        calls=kind.fixed_batches(section),
+        least_batch=1 if kind.one_at_a_time or kind.fixed_batches(section) else VECTOR_BATCH,
+        ranks=kind.ranks(section),
+        time_limit_s=kind.time_limit_s(section),
     )
 
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-import netCDF4
 import numpy as np
 
 from cardiuq.config.document import LocatedError, locating
 from cardiuq.config.schema import parse_settings
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.runs import Runs, Simulator, concatenate
+from cardiuq.core.runs import Runs, Simulator
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
 from cardiuq.store.spec import Spec
-from cardiuq.study.study import LARGEST_BLOCK, Study
+from cardiuq.study.batches import calls, owners
+from cardiuq.study.study import Study
+from cardiuq.study.tally import Tally, read_design
 
 
 class Job:
@@ -27,7 +29,7 @@ class Job:
         self.layout = layout
         self.spec = spec = Spec.read(layout)
         self.study = Study(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent)
-        self.store = RunStore(layout.store, spec.fingerprint, tuple(spec.outputs), spec.units)
+        self.store = RunStore.of(layout.store, spec)
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -35,26 +37,40 @@ class Job:
             raise LocatedError(f"{self.study.path}: Its model changed while the study ran. Run it again.")
         return self.study.simulator
 
-    def fetch(self, points: FloatArray) -> tuple[Runs, int]:
+    def run(self, points: FloatArray) -> Runs:
         with locating(self.study.path):
-            return self.store.fetch(points, lambda missing: self.simulator.run(missing, spare=True))
+            return self.simulator.run(points, spare=True)
 
-    def batches(self, points: FloatArray, job: int, jobs: int) -> list[FloatArray]:
-        """Return the share of a design that falls to job number `job`, cut into the simulator's calls."""
-        settings = self.study.settings
-        fixed = settings.kind().fixed_batches(settings.simulator)
-        count = fixed or jobs * (1 + len(points) // (jobs * LARGEST_BLOCK))
-        return [batch for batch in np.array_split(points, count)[job - 1 :: jobs] if len(batch)]
+    def fill(self, points: FloatArray, job: int = 1, jobs: int = 1) -> Iterator[int]:
+        """Store the runs that one job's share of a design lacks, yielding their count after each call."""
+        rows = np.flatnonzero(owners(self.spec, len(points), jobs) == job)
+        rows = rows[self.store.missing(points[rows])]
+        if not len(rows):
+            return
+        self.simulator  # noqa: B018  (so that building it is not timed as a run)
+        for call in calls(self.spec, rows, len(points)):
+            self.store.add(points[call], self.run)
+            yield len(call)
+
+
+def pilot(layout: Layout, part: str, seconds: str) -> None:
+    """Measure what a run costs, by doing the first of a design's runs for some seconds."""
+    job, points = Job(layout), read_design(layout, part)
+    if Tally.count(job.store, points).seconds is None:
+        if job.spec.least_batch > 1:
+            job.run(points[:1])  # Compiling is no part of a run's cost.
+        start = time.perf_counter()
+        for _ in job.fill(points):
+            if time.perf_counter() - start > float(seconds):
+                break
+    Tally.count(job.store, points).write(layout.pilot(part))
 
 
 def simulate(layout: Layout, part: str, batch: str) -> None:
     """Put one job's share of a design, such as `2of4`, into the store, and leave a receipt."""
     start, job = time.perf_counter(), Job(layout)
-    points = _read_design(layout, part)
-    batches = job.batches(points, *map(int, batch.split("of")))
-    reused = sum(job.fetch(each)[1] for each in batches)
-    receipt = {"runs": sum(map(len, batches)), "reused": reused, "seconds": time.perf_counter() - start}
-    write_json(layout.receipt(part, batch), receipt)
+    simulated = sum(job.fill(read_design(layout, part), *map(int, batch.split("of"))))
+    write_json(layout.receipt(part, batch), {"simulated": simulated, "seconds": time.perf_counter() - start})
 
 
 def collect(layout: Layout, part: str) -> None:
@@ -62,13 +78,9 @@ def collect(layout: Layout, part: str) -> None:
     from cardiuq.store.datasets import runs_to_dataset
     from cardiuq.store.netcdf import write_dataset
 
-    job = Job(layout)
-    points = _read_design(layout, part)
-    runs = concatenate([job.fetch(batch)[0] for batch in job.batches(points, 1, 1)])
+    job, points = Job(layout), read_design(layout, part)
+    sum(job.fill(points))
+    runs, _ = job.store.fetch(points, job.run)
+    job.store.save_index()
+    Tally.of_part(job.store, layout, part).write(layout.tally(part))
     write_dataset(layout.runs(part), runs_to_dataset(runs))
-
-
-def _read_design(layout: Layout, part: str) -> FloatArray:
-    """Read without xarray, which would take a simulating job longer to import than all else that it needs."""
-    with netCDF4.Dataset(layout.design(part)) as file:
-        return np.asarray(file["point"][:])

@@ -1,0 +1,59 @@
+"""What each file of a run store holds, known without opening thousands of them."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.files import replacing
+
+ROW = np.dtype([("hash", "u8"), ("ok", "?"), ("seconds", "f4"), ("memory_mb", "f4"), ("saved", "f8")])
+"""One stored run: its point's hash, what it cost (NaN if unmeasured), and its file's modification time."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    size: int
+    """The file's length. A file of another length is read afresh."""
+    rows: np.ndarray
+    """A `ROW` for each of its runs that can serve the study."""
+
+
+def point_hashes(points: FloatArray) -> np.ndarray:
+    """Return 64 bits for each point. They only choose files to read, where points are compared in full."""
+    hashes = np.zeros(len(points), dtype=np.uint64)
+    for column in np.ascontiguousarray(points, dtype=np.float64).view(np.uint64).T:
+        hashes ^= column
+        for _ in range(2):
+            hashes = (hashes ^ (hashes >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def read_index(path: Path) -> dict[str, Entry]:
+    """Return the entries by file name. The index only saves time, so a missing or damaged one is empty."""
+    try:
+        with path.open("rb") as file, np.load(file) as index:
+            rows = np.split(index["rows"], np.cumsum(index["counts"])[:-1])
+            return dict(zip(index["names"].tolist(), map(Entry, index["sizes"].tolist(), rows), strict=True))
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        return {}
+
+
+def write_index(path: Path, entries: Mapping[str, Entry]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(
+            file,
+            names=np.array(list(entries), dtype=str),
+            sizes=[entry.size for entry in entries.values()],
+            counts=[len(entry.rows) for entry in entries.values()],
+            rows=all_rows(entries),
+        )
+
+
+def all_rows(entries: Mapping[str, Entry]) -> np.ndarray:
+    return np.concatenate([np.empty(0, ROW), *(entry.rows for entry in entries.values())])

@@ -1,0 +1,127 @@
+"""What the rules ask of the machine or cluster that runs them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cardiuq.core.errors import InputError
+from cardiuq.store.json_files import read_json
+from cardiuq.store.layout import AUDIT, wave_of
+from cardiuq.study.driver import DriverRecord
+from cardiuq.study.plan import Plan
+from cardiuq.study.sizing import SPARE_TIME, Limits, batch_seconds, job_count
+from cardiuq.study.tally import Tally
+
+PILOT_SECONDS = 10
+
+Resources = dict[str, Callable[..., int | str]]
+"""Snakemake calls each for every attempt at a job."""
+
+
+class Schedule:
+    """`workflow` is Snakemake's. It knows its executor only once the Snakefile has been read."""
+
+    def __init__(self, plan: Plan, workflow: Any) -> None:
+        self.plan, self.spec, self.layout, self._workflow = plan, plan.spec, plan.layout, workflow
+        defaults = workflow.resource_settings.default_resources
+        self._profile = dict(each.split("=", 1) for each in defaults.args) if defaults else {}
+        self.limits = Limits.read(self._profile)
+        self.pilot_seconds = min(PILOT_SECONDS, self.limits.job_seconds)
+        self._costs: dict[str, Tally | None] = {}
+
+    @property
+    def on_cluster(self) -> bool:
+        """A dry run has no executor, so there only the profile tells."""
+        return "job_seconds" in self._profile or self._workflow.non_local_exec
+
+    def record(self) -> DriverRecord:
+        settings = self._workflow.resource_settings
+        if self.on_cluster:
+            return DriverRecord(settings.nodes or 1, self.limits.job_seconds)
+        return DriverRecord(max((settings.cores or 1) // self.spec.ranks, 1))
+
+    def jobs(self, part: str, cost: Tally | None) -> int:
+        record = self.record()
+        return job_count(self.spec, part, cost, record.job_seconds, record.workers)
+
+    def receipts(self, part: str, run_pilot: Callable[[], object]) -> list[Path]:
+        """Return one receipt for each job that simulates a part. `run_pilot` raises until it has run."""
+        if self.on_cluster and part not in self._costs:
+            finished = self.layout.runs(part).exists() and self.plan.stamp("first_wave").exists()
+            if not finished and self._cost(part) is None:
+                run_pilot()
+            self._costs[part] = self._cost(part)  # Kept, so that the jobs do not change while they run.
+        jobs = self.jobs(part, self._costs.get(part))
+        return [self.layout.receipt(part, f"{job}of{jobs}") for job in range(1, jobs + 1)]
+
+    def threads(self, wildcards: Any) -> int:
+        return 1 if self.on_cluster else self.spec.ranks
+
+    def simulation_resources(self) -> Resources:
+        def runtime(wildcards: Any, attempt: int) -> int:
+            batch = wildcards.get("batch")
+            cost, jobs = (self._cost(wildcards.part), int(batch.split("of")[1])) if batch else (None, 1)
+            return self.limits.minutes(batch_seconds(self.spec, wildcards.part, cost, jobs), attempt)
+
+        def memory(wildcards: Any, attempt: int) -> int:
+            cost = self._cost(wildcards.part)
+            return self.limits.memory_mb(cost.memory_mb if cost else None, attempt)
+
+        if self.spec.ranks == 1:
+            return self._only_on_cluster(runtime=runtime, mem_mb=memory)
+        # With `mpi`, the plugin leaves the allocation's tasks for the simulator to start.
+        return self._only_on_cluster(
+            runtime=runtime, mem_mb_per_cpu=memory, tasks=lambda *_: self.spec.ranks, mpi=lambda *_: "srun"
+        )
+
+    def analysis_resources(self, stage: str) -> Resources:
+        def last(name: str) -> float | None:
+            try:
+                return read_json(self.layout.usage(stage))[name]
+            except InputError:
+                return None
+
+        def runtime(wildcards: Any, attempt: int) -> int:
+            seconds = last("seconds")
+            return self.limits.minutes(seconds and SPARE_TIME * seconds, attempt)
+
+        return self._only_on_cluster(
+            runtime=runtime, mem_mb=lambda _, attempt: self.limits.memory_mb(last("mb"), attempt)
+        )
+
+    def begin(self) -> None:
+        """Take the folder, and record the jobs' name for whoever finds this driver dead."""
+        if self.on_cluster:
+            self._require_safe_paths()
+            # Jobs inherit this. A home folder may be read-only on the nodes, and then each would compile.
+            os.environ.setdefault("XDG_CACHE_HOME", str(self.layout.cache.absolute()))
+        name = getattr(self._workflow.scheduler._executor, "run_uuid", None)
+        self.plan.begin(replace(self.record(), slurm_name=name))
+
+    def end(self) -> None:
+        self.record().write(self.layout)
+
+    def _cost(self, part: str) -> Tally | None:
+        """Return the latest measurement from before the part's batches."""
+        before = self.spec.max_waves if part == AUDIT else wave_of(part) - 1
+        earlier = [self.layout.tally(self.layout.part(wave)) for wave in range(before, 0, -1)]
+        for tally in map(Tally.read, [*earlier, self.layout.pilot(part)]):
+            if tally and tally.fingerprint == self.spec.fingerprint and tally.seconds is not None:
+                return tally
+        return None
+
+    def _require_safe_paths(self) -> None:
+        """Snakemake does not quote these in a job's command."""
+        paths = {sys.executable: " '\"\\$`", str(self.layout.root.absolute()): "'\\", str(Path.cwd()): "'\\"}
+        for path, unsafe in paths.items():
+            if found := set(path) & set(unsafe):
+                raise InputError(f"{path}: Cluster jobs cannot use a path with {min(found)!r}. Use another.")
+
+    def _only_on_cluster(self, **resources: Callable[..., int | str]) -> Resources:
+        """Rules are read before the executor is known, but every cluster's profile has to set `jobs`."""
+        return resources if self._workflow.resource_settings.nodes else {}

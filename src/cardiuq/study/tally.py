@@ -1,0 +1,65 @@
+"""Counting a design's stored runs, and what they cost."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cardiuq.core.errors import InputError
+from cardiuq.store.json_files import read_json, write_json
+from cardiuq.store.layout import Layout
+
+if TYPE_CHECKING:
+    from cardiuq.core.arrays import FloatArray
+    from cardiuq.store.run_store import RunStore
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Costs are None until a run has been measured. They size jobs, and bear on no result."""
+
+    fingerprint: str
+    runs: int
+    done: int
+    failed: int
+    reused: int
+    seconds: float | None
+    """The mean time of a run."""
+    slowest_s: float | None
+    memory_mb: float | None
+
+    @classmethod
+    def count(cls, store: RunStore, points: FloatArray, designed: float = 0.0) -> Tally:
+        """Runs that were saved before the time `designed` count as reused."""
+        _, rows = store.look_up(points)
+        failed, reused = int((~rows["ok"]).sum()), int((rows["saved"] < designed).sum())
+        measured = rows[rows["seconds"] >= 0]
+        counts = store.fingerprint, len(points), len(rows), failed, reused
+        if not len(measured):
+            return cls(*counts, None, None, None)
+        seconds = measured["seconds"]
+        return cls(*counts, float(seconds.mean()), float(seconds.max()), float(measured["memory_mb"].max()))
+
+    @classmethod
+    def of_part(cls, store: RunStore, layout: Layout, part: str) -> Tally:
+        return cls.count(store, read_design(layout, part), layout.design(part).stat().st_mtime)
+
+    @classmethod
+    def read(cls, path: Path) -> Tally | None:
+        try:
+            return cls(**read_json(path))
+        except InputError:
+            return None
+
+    def write(self, path: Path) -> None:
+        write_json(path, asdict(self))
+
+
+def read_design(layout: Layout, part: str) -> FloatArray:
+    """Read without xarray, which would take a simulating job longer to import than all else that it needs."""
+    import netCDF4
+
+    with netCDF4.Dataset(layout.design(part)) as file:
+        file.set_auto_mask(False)
+        return file["point"][:]
