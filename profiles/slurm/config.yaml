@@ -18,8 +18,7 @@ latency-wait: 60          # Seconds for a file written on a node to show on the 
 
 executor: slurm
 keep-going: true          # A batch that fails for good does not stop the others.
-slurm-init-seconds-before-status-checks: 5
-seconds-between-status-checks: 5
+slurm-init-seconds-before-status-checks: 10
 slurm-pass-command-as-script: true
 # squeue forgets a finished job within minutes, but sacct needs accounting, which not every cluster has.
 __use_yte__: true

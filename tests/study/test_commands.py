@@ -100,7 +100,7 @@ def test_status_follows_a_study(finished, command):
     assert "Wave 2: 16 of 16 runs done, 0 failed, 0 reused" in command("status", finished.results)
     for name in ("waves/02/decision.json", "summary.json", "report.html"):
         (finished.results / name).unlink()
-    assert "Wave 2: simulated, not yet decided.\nNot finished" in command("status", finished.results)
+    assert "Not finished, and not running" in command("status", finished.results)
     with pytest.raises(cardiuq.InputError, match="has not finished"):
         cardiuq.open_results(finished.results)
 
