@@ -96,7 +96,7 @@ def _vectors(group: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
         if sum(size > 1 for size in shape) <= 1 and variable.size <= MAX_CELLS:
             values = np.ma.asarray(variable[...])
             if values.dtype.kind in "biuf":
-                yield prefix + name, values.astype(float).filled(np.nan).ravel()
+                yield prefix + name, np.ma.filled(values.astype(float), np.nan).ravel()
             else:
                 text = chartostring(np.atleast_1d(values.data)) if values.dtype == "S1" else values.data
                 yield prefix + name, text.ravel()

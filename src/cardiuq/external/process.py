@@ -10,11 +10,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from cardiuq.core.errors import InputError
+from cardiuq.core.files import require_space
 from cardiuq.external import supervisor
 from cardiuq.external.supervisor import STDERR, STDOUT
 
@@ -30,7 +30,6 @@ _MACHINE_TROUBLE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _TAIL_BYTES = 4000
-_ROOM_BYTES = 65536
 
 
 class MachineFault(OSError):
@@ -69,7 +68,7 @@ def execute(command: Sequence[str], folder: Path, limit_s: float | None) -> int 
         )
     if "code" not in outcome:
         raise MachineFault(f"The run in {folder} was interrupted, so it is not recorded")
-    _require_room(folder)
+    require_space(folder)  # Many programs ignore a failed write, and leave a number cut short.
     if outcome["code"]:
         _require_own_failure(outcome["code"], folder)
     return outcome["code"]
@@ -87,15 +86,6 @@ def tail(path: Path) -> str:
 def last_words(folder: Path) -> str:
     """Return the end of a run's standard error, or if it has none, of its standard output."""
     return tail(folder / STDERR) or tail(folder / STDOUT)
-
-
-def _require_room(folder: Path) -> None:
-    """Many programs ignore a failed write, and leave a number cut short. So try one after every run."""
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(os.urandom(_ROOM_BYTES))
-    except OSError as error:
-        raise MachineFault(error.errno, error.strerror, str(folder)) from None
 
 
 def _require_own_failure(code: int, folder: Path) -> None:

@@ -113,6 +113,25 @@ class Layout:
         return self.root / "logs" / "refusal.txt"
 
     @property
+    def request(self) -> Path:
+        """What the user is asked to simulate, while the study waits for it."""
+        return self.root / "logs" / "request.txt"
+
+    @property
+    def exchange(self) -> Path:
+        """Designs for a simulator that the user runs, and its results. Nothing here is ever removed."""
+        return self.root / "exchange"
+
+    @property
+    def running(self) -> Path:
+        """The folders of a program's runs, while they last."""
+        return self.root / ".running"
+
+    def failed_runs(self, fingerprint: str) -> Path:
+        """The folders of a program's failed runs."""
+        return self.root / "failed_runs" / fingerprint[:8]
+
+    @property
     def store(self) -> Path:
         return self.root / "store"
 

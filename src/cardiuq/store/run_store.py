@@ -17,7 +17,7 @@ import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.files import digest, replacing
-from cardiuq.core.runs import OK, Runs, Trace, concatenate
+from cardiuq.core.runs import OK, TIMED_OUT, Runs, Trace, concatenate, timed_out
 from cardiuq.store.catalogue import ROW, Entry, all_rows, point_hashes, read_index, write_index
 from cardiuq.store.spec import Spec
 from cardiuq.store.usage import peak_memory_mb
@@ -39,10 +39,12 @@ class RunStore:
     fingerprint: str
     outputs: tuple[str, ...]
     units: Mapping[str, str]
+    time_limit_s: float | None = None
+    """A run that was ended by another limit than this counts as not done."""
 
     @classmethod
     def of(cls, root: Path, spec: Spec) -> RunStore:
-        return cls(root, spec.fingerprint, tuple(spec.outputs), spec.units)
+        return cls(root, spec.fingerprint, tuple(spec.outputs), spec.units, spec.time_limit_s)
 
     @property
     def folder(self) -> Path:
@@ -97,14 +99,19 @@ class RunStore:
 
     @property
     def _index(self) -> Path:
-        return self.folder / f"index-{digest(sorted(self.outputs))[:24]}.npz"
+        return self.folder / f"index-{digest(self._view)[:24]}.npz"
+
+    @property
+    def _view(self) -> list[object]:
+        """All that decides which of a file's runs can serve."""
+        return [sorted(self.outputs), self.time_limit_s]
 
     @cached_property
     def _known(self) -> dict[str, Entry]:
         return read_index(self._index)
 
     def _path(self, points: FloatArray) -> Path:
-        return self.folder / f"{digest([digest(points.tobytes()), sorted(self.outputs)])[:24]}.nc"
+        return self.folder / f"{digest([digest(points.tobytes()), self._view])[:24]}.nc"
 
     def _describe(self, path: Path) -> Entry:
         status, (runs, header) = path.stat(), self._read(path, with_traces=False)
@@ -151,6 +158,9 @@ class RunStore:
         if not set(self.outputs) <= set(runs.outputs):
             return runs.take(slice(0)), header
         runs = runs.select(self.outputs)
+        void = {name for name in header["statuses"] if name.startswith(TIMED_OUT)}
+        if void := void - {timed_out(self.time_limit_s)}:
+            runs = runs.take(~np.isin(runs.status, list(void)))
         if set(header["wanted"]) == set(self.outputs):
             return runs, header
         # A status speaks only of the outputs that were wanted then.

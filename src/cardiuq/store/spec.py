@@ -39,6 +39,8 @@ class Spec:
     """The cores that one run takes."""
     time_limit_s: float | None = None
     """After this the simulator itself ends a run."""
+    imported: dict[str, Any] | None = None
+    """If wave 1 is imported: its `fingerprint`, the count of runs `added`, and an `account` in words."""
 
     @classmethod
     def read(cls, layout: Layout) -> Spec:
@@ -53,7 +55,14 @@ class Spec:
     def max_waves(self) -> int:
         return self.settings["history_matching"]["max_waves"]
 
+    @property
+    def is_offline(self) -> bool:
+        """Whether the user runs the simulator, so that no job does."""
+        return self.settings["simulator"]["kind"] == "offline"
+
     def n_runs(self, part: str) -> int:
+        if self.imported and part == Layout.part(1):
+            return self.imported["added"]
         return self.settings["history_matching"]["audit_runs" if part == AUDIT else "runs_per_wave"]
 
     def write(self, layout: Layout) -> None:

@@ -4,13 +4,21 @@ from pathlib import Path
 
 from cardiuq.core.runs import OK
 from cardiuq.study.study import load_study
+from cardiuq.study.supplied import describe_import
 
 
 def check_study(path: Path) -> str:
     study = load_study(path)
-    [runs] = study.run_in_blocks(study.simulator.baseline[None])
     lines = [
-        f"{study.path} is valid. Parameters: {len(study.space)}. Outputs: {len(runs.outputs)}.",
+        f"{study.path} is valid. Parameters: {len(study.space)}. Outputs: {len(study.simulator.outputs)}."
+    ]
+    if imported := describe_import(study):
+        lines.append(imported["account"])
+    if study.settings.simulator.kind == "offline":
+        lines.append("You run this simulator yourself. `cardiuq run` writes the points to simulate.")
+        return "\n".join(lines)
+    [runs] = study.run_in_blocks(study.simulator.baseline[None])
+    lines += [
         "The run at the baseline gives:"
         if runs.status[0] == OK
         else f"The baseline fails ({runs.status[0]}):",

@@ -10,6 +10,7 @@ from cardiuq.store.layout import Layout
 from cardiuq.store.netcdf import write_dataset
 from cardiuq.store.results import Results, WaveResults
 from cardiuq.store.spec import Spec
+from cardiuq.study.supplied import points_beside_import
 
 
 def design(layout: Layout) -> None:
@@ -19,6 +20,8 @@ def design(layout: Layout) -> None:
 
 
 def first_points(results: Results) -> FloatArray:
+    if results.spec.imported:
+        return points_beside_import(results.spec)
     return first_design(results.space, results.matching, results.seed)
 
 

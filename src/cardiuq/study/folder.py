@@ -14,7 +14,7 @@ import netCDF4
 import numpy as np
 
 from cardiuq.config.document import LocatedError
-from cardiuq.store.layout import AUDIT, Layout
+from cardiuq.store.layout import AUDIT, Layout, wave_of
 from cardiuq.store.run_store import RunStore
 from cardiuq.store.spec import Spec
 from cardiuq.study.batches import owners
@@ -53,6 +53,17 @@ class ResultsFolder:
     def remove_waves_after(self, last: int) -> None:
         _remove(folder for wave, folder in self.layout.wave_folders().items() if wave > last)
 
+    def remove_from(self, part: str) -> None:
+        """Remove a part's runs, after all that was made from them. Its design stays."""
+        layout = self.layout
+        _remove([*self._files("report"), layout.summary, layout.audit])
+        if part != AUDIT:
+            wave = wave_of(part)
+            _remove(self._files("ending"))
+            self.remove_waves_after(wave)
+            _remove(layout.wave_files(wave)[2:])
+        layout.runs(part).unlink()
+
     def remove_damaged(self) -> None:
         """Remove files that were cut short. Snakemake rebuilds what is missing, but trusts what exists."""
         layout = self.layout
@@ -80,6 +91,7 @@ class ResultsFolder:
 
     def remove_scratch(self) -> None:
         """Remove what killed jobs were in the middle of writing."""
+        _remove([self.layout.running])
         folders = ("", "spec/", "waves/*/", f"{AUDIT}/", "store/*/", "logs/usage/")
         _remove(path for folder in folders for path in self.layout.root.glob(f"{folder}.*.{'?' * 12}.part"))
 

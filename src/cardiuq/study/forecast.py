@@ -25,6 +25,10 @@ def forecast(schedule: Schedule) -> str:
     store = RunStore.of(plan.layout.store, spec)
     designs = _designs(plan)
     tallies = {part: Tally.count(store, points) for part, points in designs.items() if points is not None}
+    if spec.is_offline:  # The user's results are not in the store.
+        current = plan.stamp("first_wave").exists()
+        done = [part for part in tallies if current and plan.layout.runs(part).exists()]
+        tallies |= {part: replace(tallies[part], done=tallies[part].runs) for part in done}
     measured = [tally for tally in tallies.values() if tally.seconds is not None]
     seconds = measured[-1].seconds if measured else _cost_elsewhere(plan, store)
     lines = [f"Plan for {spec.study}", "", _row("", "runs", "reused", "to run", "jobs", "core-hours")]
@@ -34,11 +38,18 @@ def forecast(schedule: Schedule) -> str:
         due = tally.runs - tally.done
         total += due
         known = seconds is not None or not schedule.on_cluster
-        jobs = 0 if not due else schedule.jobs(part, replace(tally, seconds=seconds)) if known else "?"
+        jobs = (
+            0
+            if not due or spec.is_offline
+            else schedule.jobs(part, replace(tally, seconds=seconds))
+            if known
+            else "?"
+        )
         name = "audit" if part == AUDIT else f"wave {wave_of(part)}"
         reused = tally.done if part in tallies else "?"
         lines.append(_row(name, tally.runs, reused, due, jobs, _hours(due * spec.ranks, seconds)))
     lines += [_row("total", "", "", total, "", _hours(total * spec.ranks, seconds)), ""]
+    lines += [spec.imported["account"]] if spec.imported else []
     if len(tallies) < len(designs):
         lines.append("Where reuse is ?, the points are yet to be chosen. The waves may also end sooner.")
     if seconds is not None:

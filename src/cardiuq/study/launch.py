@@ -81,7 +81,11 @@ def _tell_outcome(layout: Layout, status: int) -> int:
     if status:
         require_space(layout.root)  # On a full disk, no log says so.
     if status and layout.refusal.exists():
-        raise LocatedError(layout.refusal.read_text())
+        refusal = layout.refusal.read_text()
+        if not layout.request.exists() or layout.request.read_text() != refusal:
+            raise LocatedError(refusal)
+        print(refusal)
+        return 0
     if status == 2 and (message := re.search(r"^Error: (.*)", log, re.MULTILINE)):
         raise LocatedError(message[1])
     if status:

@@ -18,6 +18,7 @@ from cardiuq.store.spec import Spec
 from cardiuq.study.driver import Driver, DriverRecord
 from cardiuq.study.folder import ResultsFolder
 from cardiuq.study.study import Study, load_study
+from cardiuq.study.supplied import describe_import, edited_part
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "llvmlite", "myokit", "xarray", "snakemake")
 VECTOR_BATCH = 64
@@ -55,12 +56,15 @@ class Plan:
             self.folder.remove_damaged()
             if self.stamp("first_wave").exists():
                 self.folder.remove_false_receipts(self.spec)
+            if self.spec.is_offline and (part := edited_part(self.layout, self.spec)):
+                self.folder.remove_from(part)
 
     def begin(self, record: DriverRecord) -> None:
         """Take the folder for as long as this process lives, clear what is stale, and freeze the study."""
         self._driver = self._driver or Driver.take(self.layout)
         require_space(self.layout.root)
         self.layout.refusal.unlink(missing_ok=True)
+        self.layout.request.unlink(missing_ok=True)
         self.folder.remove_stale(self.spec.keys)
         self.folder.remove_waves_after(self.spec.max_waves)
         self.spec.write(self.layout)
@@ -97,6 +101,7 @@ def _freeze(study: Study) -> Spec:
     software["platform"] = f"{platform.system()} {platform.machine()}"
     kind, section = study.settings.kind(), study.settings.simulator
     traced = simulator.with_voltage_traces() if hasattr(simulator, "with_voltage_traces") else None
+    imported = describe_import(study)
     return Spec(
         study=str(study.path.absolute()),
         settings=settings,
@@ -105,17 +110,18 @@ def _freeze(study: Study) -> Spec:
         units=dict(simulator.units),
         baseline=simulator.baseline.tolist(),
         has_voltage=traced is not None,
-        keys=_keys(study, settings),
+        keys=_keys(study, settings, imported),
         software=software,
         traces_fingerprint=traced.fingerprint if traced else None,
         calls=kind.fixed_batches(section),
         least_batch=1 if kind.one_at_a_time or kind.fixed_batches(section) else VECTOR_BATCH,
         ranks=kind.ranks(section),
         time_limit_s=kind.time_limit_s(section),
+        imported=imported,
     )
 
 
-def _keys(study: Study, settings: dict[str, Any]) -> dict[str, str]:
+def _keys(study: Study, settings: dict[str, Any], imported: dict[str, Any] | None) -> dict[str, str]:
     simulator, matching = study.simulator, settings["history_matching"]
     causes = {
         "first_wave": [
@@ -124,6 +130,7 @@ def _keys(study: Study, settings: dict[str, Any]) -> dict[str, str]:
             settings["simulator"],
             [simulator.fingerprint, simulator.outputs, dict(simulator.units)],
             [matching["runs_per_wave"], matching["design"]],
+            imported,
             _code("core", "design", "calibrate", "store", "study"),
         ],
         "waves": [

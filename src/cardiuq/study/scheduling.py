@@ -51,6 +51,8 @@ class Schedule:
 
     def receipts(self, part: str, run_pilot: Callable[[], object]) -> list[Path]:
         """Return one receipt for each job that simulates a part. `run_pilot` raises until it has run."""
+        if self.spec.is_offline or not self.spec.n_runs(part):
+            return []
         if self.on_cluster and part not in self._costs:
             finished = self.layout.runs(part).exists() and self.plan.stamp("first_wave").exists()
             if not finished and self._cost(part) is None:

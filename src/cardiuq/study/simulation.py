@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from cardiuq.config.document import LocatedError, locating
-from cardiuq.config.schema import parse_settings
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.runs import Runs, Simulator
+from cardiuq.core.runs import Runs, Simulator, concatenate
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
@@ -28,13 +27,15 @@ class Job:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.spec = spec = Spec.read(layout)
-        self.study = Study(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent)
+        self.study = Study.frozen(spec)
         self.store = RunStore.of(layout.store, spec)
 
     @cached_property
     def simulator(self) -> Simulator:
         if self.study.simulator.fingerprint != self.spec.fingerprint:
             raise LocatedError(f"{self.study.path}: Its model changed while the study ran. Run it again.")
+        if hasattr(self.study.simulator, "work_in"):
+            self.study.simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
         return self.study.simulator
 
     def run(self, points: FloatArray) -> Runs:
@@ -77,10 +78,20 @@ def collect(layout: Layout, part: str) -> None:
     """Gather a design's runs from the store into one file. Any that the store has lost are redone."""
     from cardiuq.store.datasets import runs_to_dataset
     from cardiuq.store.netcdf import write_dataset
+    from cardiuq.study.supplied import imported_runs, returned_runs
 
     job, points = Job(layout), read_design(layout, part)
-    sum(job.fill(points))
-    runs, _ = job.store.fetch(points, job.run)
-    job.store.save_index()
-    Tally.of_part(job.store, layout, part).write(layout.tally(part))
+    imported = [imported_runs(job.spec)] if job.spec.imported and part == layout.part(1) else []
+    fresh = []
+    if len(points) and job.spec.is_offline:
+        fresh.append(returned_runs(layout, job.spec, part))
+    elif len(points):
+        sum(job.fill(points))
+        fresh.append(job.store.fetch(points, job.run)[0])
+        job.store.save_index()
+    # Imported runs have no traces, so a wave that holds them keeps none.
+    runs = concatenate([*imported, *fresh])
+    tally = Tally.of_part(job.store, layout, part)
+    failed, reused = int((~runs.ok).sum()), tally.reused + sum(map(len, imported))
+    replace(tally, runs=len(runs), done=len(runs), failed=failed, reused=reused).write(layout.tally(part))
     write_dataset(layout.runs(part), runs_to_dataset(runs))

@@ -27,6 +27,8 @@ def describe_progress(layout: Layout) -> str:
         lines.append(describe_ending(read_json(layout.summary)["history_matching"]))
     if layout.report.exists():
         return "\n".join([*lines, f"The report is {layout.report}"])
+    if layout.request.exists():
+        return "\n".join([*lines, layout.request.read_text()])
     if is_held(layout):
         lines.append("Not finished: it is running.")
     else:
@@ -74,7 +76,7 @@ def _describe_time_left(layout: Layout, spec: Spec, record: DriverRecord, tallie
     seconds = 0.0
     for part in ahead:
         tally = tallies.get(part, replace(cost, runs=spec.n_runs(part), done=0))
-        jobs = job_count(spec, part, cost, record.job_seconds, record.workers)
+        jobs = job_count(spec, part, cost, record.job_seconds, record.workers) or 1
         seconds += (tally.runs - tally.done) * (cost.seconds or 0) / min(jobs, record.workers)
     proviso = "" if AUDIT in tallies else f", if all {spec.max_waves} waves are needed"
     return f"Time left: about {duration(seconds)} of simulation{proviso}. Analysis and queueing add to it."

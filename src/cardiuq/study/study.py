@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from cardiuq.config.document import locating
 from cardiuq.config.kinds import StudySimulator
-from cardiuq.config.schema import StudySettings, read_settings
+from cardiuq.config.schema import StudySettings, parse_settings, read_settings
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
 from cardiuq.core.runs import Runs, concatenate
@@ -22,6 +22,8 @@ from cardiuq.study.bundle import find_study
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from cardiuq.store.spec import Spec
 
 LARGEST_BLOCK = 4096
 SMALLEST_SHARED_BLOCK = 32
@@ -35,6 +37,11 @@ class Study:
     settings: StudySettings
     folder: Path
     """What the study file's paths are relative to."""
+
+    @classmethod
+    def frozen(cls, spec: Spec) -> Study:
+        """Return the study as the run under way began with it."""
+        return cls(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent)
 
     @cached_property
     def space(self) -> ParameterSpace:
@@ -66,22 +73,29 @@ class Study:
 
     def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
-        simulator, shared = self.simulator, self.settings.kind().thread_safe
+        simulator, kind = self.simulator, self.settings.kind()
+        shared = kind.thread_safe
         size = min(max(len(points) // 100, SMALLEST_SHARED_BLOCK), LARGEST_BLOCK) if shared else LARGEST_BLOCK
+        size = 1 if kind.one_at_a_time else size
         blocks = [points[start : start + size] for start in range(0, len(points), size)]
-        threads = cores or available_cores()
+        threads = max((cores or available_cores()) // kind.ranks(self.settings.simulator), 1)
         with locating(self.path):
             if not shared or threads == 1 or len(blocks) == 1:
                 yield from map(simulator.run, blocks)
                 return
-            simulator.run(points[:1])  # Compile once, before the threads would each do so.
-            with ThreadPoolExecutor(threads) as pool:
+            if not kind.one_at_a_time:
+                simulator.run(points[:1])  # Compile once, before the threads would each do so.
+            ahead = threads * (SMALLEST_SHARED_BLOCK if kind.one_at_a_time else 1)  # One may take far longer.
+            pool = ThreadPoolExecutor(threads)
+            try:
                 pending: deque[Future[Runs]] = deque()
                 for block in blocks:
                     pending.append(pool.submit(simulator.run, block))
-                    if len(pending) > threads:
+                    if len(pending) > ahead:
                         yield pending.popleft().result()
                 yield from (future.result() for future in pending)
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
 def load_study(path: Path | str) -> Study:

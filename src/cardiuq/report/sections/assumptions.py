@@ -46,6 +46,8 @@ def build(results: Results) -> Section:
     blocks.append(
         Table("Priors.", ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
     )
+    if imported := results.spec.imported:
+        blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")
     return Section("Assumptions", blocks)
 
 

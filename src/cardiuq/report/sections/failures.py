@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 
 from cardiuq.core.arrays import BoolArray, FloatArray, TextArray
 from cardiuq.core.runs import OK
+from cardiuq.external.command import ACCOUNT, failure_name
 from cardiuq.report import drawing
-from cardiuq.report.blocks import Finding, Plot, Section, Table
+from cardiuq.report.blocks import Block, Finding, Listing, Plot, Section, Table
 from cardiuq.report.drawing import Scale
 from cardiuq.report.study_facts import unit_of
 from cardiuq.report.wording import count, label, listed, percent, span, with_unit
@@ -52,7 +53,24 @@ def build(results: Results) -> Section:
     place = _place(results, points, failed, separation)
     named = listed([f"{cause} ({n:,})" for cause, n in causes.items()], most=4)
     finding = Finding(lead, f"Status: {named}. " + effect * (not failed.all()))
-    return Section("Failed runs", [f"{lead} {place} {effect}", table, plot], [finding])
+    return Section(
+        "Failed runs",
+        [f"{lead} {place} {effect}", table, plot, *_accounts(results, points, status)],
+        [finding],
+    )
+
+
+def _accounts(results: Results, points: FloatArray, status: TextArray) -> list[Block]:
+    """Quote one failure of each kind, if the simulator is a program whose failed runs were kept."""
+    folder, found = results.layout.failed_runs(results.spec.fingerprint), {}
+    if not folder.exists():
+        return []
+    for point, cause in zip(points, status, strict=True):
+        path = folder / failure_name(cause, point) / ACCOUNT
+        if cause != OK and cause not in found and path.exists():
+            found[cause] = Listing(f"{cause}: {path.parent.name}", path.read_text(errors="replace"))
+    where = folder.relative_to(results.layout.root)
+    return [f"Each failed run's folder, with its stderr.txt, is kept in {where}.", *found.values()]
 
 
 def _separation(points: FloatArray, failed: BoolArray) -> FloatArray:
