@@ -98,7 +98,7 @@ def run_study(folder, study, function=""):
     layout = plan.layout
     plan.spec.write(layout)
     design.design(layout)
-    for wave in map(str, range(1, plan.max_waves + 1)):
+    for wave in map(str, range(1, plan.spec.max_waves + 1)):
         simulation.collect(layout, layout.part(wave))
         matching.emulate(layout, wave)
         matching.decide(layout, wave)
