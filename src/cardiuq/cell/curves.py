@@ -113,12 +113,19 @@ def _root(c: Cubic, low: float, high: float) -> float:
 def _scan(pieces: FloatArray, kind: int, start: float, end: float, level: float) -> tuple[float, float]:
     """Answer one query on one run, from the piece that holds `start` onwards."""
     sign = -1.0 if kind in (_LOWEST, _FALL) else 1.0
+    crossing = kind in (_FALL, _RISE)
     best, when, trough, before = -np.inf, np.nan, np.inf, -np.inf
     for i in range(len(pieces)):
         origin, length = pieces[i, 0], pieces[i, 1]
         if origin >= end and i > 0:
             break
         c = (sign * (pieces[i, 2] - level), sign * pieces[i, 3], sign * pieces[i, 4], sign * pieces[i, 5])
+        # Most pieces can be dismissed by a bound, without finding their turning points.
+        if kind == _STEEPEST:
+            if c[1] + 2 * abs(c[2]) + 3 * abs(c[3]) < best * length:
+                continue
+        elif kind != _REBOUND and c[0] + max(c[1], 0.0) + abs(c[2]) + abs(c[3]) < (0.0 if crossing else best):
+            continue
         low = min(max((start - origin) / length, 0.0), 1.0) if origin < start else 0.0
         high = max((end - origin) / length, low) if origin + length > end else 1.0
         if kind == _STEEPEST:
@@ -132,7 +139,7 @@ def _scan(pieces: FloatArray, kind: int, start: float, end: float, level: float)
         previous = low
         for s in (low, first, second, high):
             value = _value(c, s)
-            if kind in (_FALL, _RISE):
+            if crossing:
                 if value >= 0:
                     return level, origin + length * (_root(c, previous, s) if s > previous else s)
             elif kind == _REBOUND:

@@ -12,7 +12,7 @@ from cardiuq.cell.settings import CellSettings, Protocol, Stimulus, Target
 from cardiuq.compiler.model import CellModel
 from cardiuq.core.errors import InputError
 
-_CONDUCTANCE = re.compile(r"[gGP]_?(?i:bar_?|max_?)?(?i:na|k|ca|to|si|f|x|s|l|b|p)\w*")
+_CONDUCTANCE = re.compile(r"[gGP]_?(?i:bar_?|max_?)?(?i:(na|k|ca|to|f|x|s|l|b|p)\w*)?")
 _TIME_CONSTANT = re.compile(r"tau\w*", re.IGNORECASE)
 _MAX_STARTER_PARAMETERS = 8
 

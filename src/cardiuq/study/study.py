@@ -75,10 +75,12 @@ class Study:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
         simulator, kind = self.simulator, self.settings.kind()
         shared = kind.thread_safe
-        size = min(max(len(points) // 100, SMALLEST_SHARED_BLOCK), LARGEST_BLOCK) if shared else LARGEST_BLOCK
+        threads = max((cores or available_cores()) // kind.ranks(self.settings.simulator), 1)
+        # Small blocks show progress and share the work, but each has a fixed cost and leaves lanes idle.
+        size = max(len(points) // 16, min(len(points) // threads + 1, 256), SMALLEST_SHARED_BLOCK)
+        size = min(size, LARGEST_BLOCK) if shared else LARGEST_BLOCK
         size = 1 if kind.one_at_a_time else size
         blocks = [points[start : start + size] for start in range(0, len(points), size)]
-        threads = max((cores or available_cores()) // kind.ranks(self.settings.simulator), 1)
         with locating(self.path):
             if not shared or threads == 1 or len(blocks) == 1:
                 yield from map(simulator.run, blocks)
