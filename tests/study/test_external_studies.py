@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from cardiuq.core.runs import Runs, timed_out
 from cardiuq.store.run_store import RunStore
 from cardiuq.study.plan import load_plan
+from cardiuq.study.simulation import Job
 
 PYTHON = "kind: python, function: model.py:simulate, batches: 2"
 
@@ -97,3 +98,24 @@ def test_a_new_time_limit_redoes_only_the_runs_that_met_the_old_one(tmp_path):
         return runs.ok.sum(), count
 
     assert [reused(limit_s) for limit_s in (2, 2, 6, 10, 10)] == [(1, 0), (1, 3), (2, 1), (3, 2), (3, 3)]
+
+
+def test_editing_a_file_that_a_function_reads_redoes_its_runs(project):
+    project.edit(
+        "model.py",
+        "    return {",
+        '    open("calls.txt").close()\n    a = a * np.loadtxt("gain")\n    return {',
+    )
+
+    def run(gain):
+        (project.folder / "gain").write_text(str(gain))
+        plan = load_plan(project.folder / "study.yaml", project.results)
+        plan.spec.write(plan.layout)
+        job = Job(plan.layout)
+        runs, reused = job.store.fetch(np.array([[1.0, 0.0]]), job.run)
+        return runs["y"].item(), reused, plan.spec.keys["first_wave"]
+
+    values, reused, keys = zip(*map(run, [2, 2, 3, 3, 4, 2]), strict=True)
+    assert values == (2, 2, 3, 3, 4, 2)
+    assert reused == (0, 1, 0, 1, 0, 1)
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 2, 4, 0]

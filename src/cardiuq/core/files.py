@@ -16,6 +16,14 @@ def digest(content: object) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def file_digest(path: Path) -> str | None:
+    """Return the SHA-256 of a file of any size, or None if there is no ordinary file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def require_space(folder: Path) -> None:
     """Raise the system's own error, naming the folder, if a megabyte cannot be written there."""
     try:

@@ -6,7 +6,6 @@ which is noticed at once, whereas reading it in place would leave stale runs onc
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cardiuq.core.errors import InputError
-from cardiuq.core.files import digest
+from cardiuq.core.files import digest, file_digest
 from cardiuq.external.command_settings import CommandSettings
 from cardiuq.external.script import parse_with_imports
 from cardiuq.external.templates import Placeholders
@@ -154,10 +153,9 @@ def _signature(path: Path) -> tuple[int, int]:
 
 
 def _content(path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} is not an ordinary file. Leave it out.")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    if content := file_digest(path):
+        return content
+    raise InputError(f"{path} is not an ordinary file. Leave it out.")
 
 
 def _read_template(path: Path) -> str:

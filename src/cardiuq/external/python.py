@@ -59,6 +59,7 @@ class PythonSimulator:
         file, _, self._name = settings.function.rpartition(":")
         with _blaming_the_function():
             self._script = Script(folder / file, folder)
+        self.opened = self._script.opened
         self._space = space
         self._warned: set[type] = set()
         self.parameters = space.names

@@ -14,6 +14,7 @@ from types import ModuleType
 
 from cardiuq.core.errors import InputError
 from cardiuq.core.files import digest
+from cardiuq.external.opened import OpenedFiles
 
 
 class Script:
@@ -22,6 +23,7 @@ class Script:
     def __init__(self, path: Path, working_folder: Path) -> None:
         self.path = path.resolve()
         self._working_folder = working_folder.resolve()
+        self.opened = OpenedFiles(self._working_folder)
         self._trees = parse_with_imports(self.path)
         self._top_names = {Path(self._name(file).split("/")[0]).stem for file in self._trees}
         self._modules: dict[str, ModuleType] = {}
@@ -52,7 +54,7 @@ class Script:
         sys.path.insert(0, str(self.path.parent))
         importlib.invalidate_caches()
         try:
-            with chdir(self._working_folder):
+            with chdir(self._working_folder), self.opened.watching():
                 yield
         finally:
             sys.path.remove(str(self.path.parent))

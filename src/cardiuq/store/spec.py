@@ -29,6 +29,8 @@ class Spec:
     """For each scope of files, a digest of all that decides them."""
     software: dict[str, str]
     """Versions of Python, cardiuq and the libraries that bear on results, and the platform."""
+    built_fingerprint: str | None = None
+    """The simulator's own. `fingerprint` moves on from it when a file that it opens is edited."""
     traces_fingerprint: str | None = None
     """That of the simulator which records action potentials."""
     calls: int | None = None

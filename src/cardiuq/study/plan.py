@@ -12,6 +12,7 @@ from typing import Any
 import cardiuq
 from cardiuq.config.document import LocatedError
 from cardiuq.core.files import digest, require_space
+from cardiuq.store.data_files import current_fingerprint
 from cardiuq.store.json_files import read_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
@@ -50,12 +51,11 @@ class Plan:
 
     def prepare(self) -> None:
         """Before jobs are planned, let a killed driver's jobs end, and remove what cannot be trusted."""
-        if self.layout.lock.exists():
+        if self.layout.lock.exists() or self.layout.spec.exists():
             self._driver = Driver.take(self.layout)
             self.folder.remove_scratch()
             self.folder.remove_damaged()
-            if self.stamp("first_wave").exists():
-                self.folder.remove_false_receipts(self.spec)
+            self.folder.remove_false_receipts(self.spec)
             if self.spec.is_offline and (part := edited_part(self.layout, self.spec)):
                 self.folder.remove_from(part)
 
@@ -83,7 +83,8 @@ def load_plan(path: Path, out: Path | None) -> Plan:
             f"{study.path}: It names no analysis to run. Add `history_matching: {{}}`, "
             "or use `cardiuq simulate` to run the simulator alone."
         )
-    plan = Plan(results_layout(path, out), _freeze(study))
+    layout = results_layout(path, out)
+    plan = Plan(layout, _freeze(study, layout))
     plan.folder.require_ours()
     return plan
 
@@ -94,7 +95,7 @@ def frozen_plan(path: Path, out: Path | None) -> Plan:
     return Plan(layout, Spec.read(layout))
 
 
-def _freeze(study: Study) -> Spec:
+def _freeze(study: Study, layout: Layout) -> Spec:
     simulator, settings = study.simulator, study.settings.model_dump(mode="json")
     software = {"cardiuq": cardiuq.__version__, "python": platform.python_version()}
     software |= {name: version(name) for name in LIBRARIES}
@@ -102,15 +103,17 @@ def _freeze(study: Study) -> Spec:
     kind, section = study.settings.kind(), study.settings.simulator
     traced = simulator.with_voltage_traces() if hasattr(simulator, "with_voltage_traces") else None
     imported = describe_import(study)
+    fingerprint = current_fingerprint(layout.store, simulator.fingerprint, study.folder.resolve())
     return Spec(
         study=str(study.path.absolute()),
         settings=settings,
-        fingerprint=simulator.fingerprint,
+        fingerprint=fingerprint,
+        built_fingerprint=simulator.fingerprint,
         outputs=list(simulator.outputs),
         units=dict(simulator.units),
         baseline=simulator.baseline.tolist(),
         has_voltage=traced is not None,
-        keys=_keys(study, settings, imported),
+        keys=_keys(study, settings, [fingerprint, imported]),
         software=software,
         traces_fingerprint=traced.fingerprint if traced else None,
         calls=kind.fixed_batches(section),
@@ -121,16 +124,16 @@ def _freeze(study: Study) -> Spec:
     )
 
 
-def _keys(study: Study, settings: dict[str, Any], imported: dict[str, Any] | None) -> dict[str, str]:
+def _keys(study: Study, settings: dict[str, Any], sources: list[Any]) -> dict[str, str]:
     simulator, matching = study.simulator, settings["history_matching"]
     causes = {
         "first_wave": [
             settings["seed"],
             list(settings["parameters"].items()),
             settings["simulator"],
-            [simulator.fingerprint, simulator.outputs, dict(simulator.units)],
+            [simulator.outputs, dict(simulator.units)],
             [matching["runs_per_wave"], matching["design"]],
-            imported,
+            sources,
             _code("core", "design", "calibrate", "store", "study"),
         ],
         "waves": [

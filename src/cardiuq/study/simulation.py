@@ -12,6 +12,7 @@ import numpy as np
 from cardiuq.config.document import LocatedError, locating
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.runs import Runs, Simulator, concatenate
+from cardiuq.store.data_files import record_opened
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
@@ -32,7 +33,7 @@ class Job:
 
     @cached_property
     def simulator(self) -> Simulator:
-        if self.study.simulator.fingerprint != self.spec.fingerprint:
+        if self.study.simulator.fingerprint != (self.spec.built_fingerprint or self.spec.fingerprint):
             raise LocatedError(f"{self.study.path}: Its model changed while the study ran. Run it again.")
         if hasattr(self.study.simulator, "work_in"):
             self.study.simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
@@ -40,7 +41,10 @@ class Job:
 
     def run(self, points: FloatArray) -> Runs:
         with locating(self.study.path):
-            return self.simulator.run(points, spare=True)
+            runs = self.simulator.run(points, spare=True)
+        if opened := getattr(self.simulator, "opened", None):
+            record_opened(self.store, opened.read, opened.written)
+        return runs
 
     def fill(self, points: FloatArray, job: int = 1, jobs: int = 1) -> Iterator[int]:
         """Store the runs that one job's share of a design lacks, yielding their count after each call."""
