@@ -82,7 +82,8 @@ def voltage_units(
     factor = factor or 1.0
     if abs(initial * factor) > 5:
         return factor, MILLIVOLTS
-    return factor, MILLIVOLTS_FROM_REST if named or factor != 1 or kick > 5 else NORMALISED
+    in_millivolts = named or factor != 1 or (declared_mv and kick > 5)
+    return factor, MILLIVOLTS_FROM_REST if in_millivolts else NORMALISED
 
 
 def find_calcium(equations: Equations, name: str | None) -> str | None:
