@@ -1,5 +1,6 @@
 """History matching of one study: snakemake --cores 2 [--config study=my/study.yaml]"""
 
+import logging
 import shlex
 import sys
 from pathlib import Path
@@ -31,9 +32,11 @@ OUT = Path(str(config["out"])) if "out" in config else None
 PLAN = or_exit(load_plan if workflow.is_main_process else frozen_plan, STUDY, OUT)
 FILES = PLAN.layout
 SCHEDULE = or_exit(Schedule, PLAN, workflow)
-if workflow.is_main_process and not workflow.output_settings.dryrun:
+if workflow.is_main_process:
+    # `cardiuq run` shows standard output, and keeps Snakemake's own account for the log.
+    logging.getLogger("cardiuq").addHandler(logging.StreamHandler(sys.stdout))
     die_with_launcher()
-    or_exit(PLAN.prepare)
+    or_exit(PLAN.folder.remove_damaged if workflow.output_settings.dryrun else PLAN.prepare)
 if config.get("forecast"):
     print(or_exit(forecast, SCHEDULE), flush=True)
 

@@ -1,3 +1,4 @@
+import netCDF4
 import numpy as np
 import pytest
 from hypothesis import given
@@ -81,3 +82,30 @@ def test_a_damaged_file_loses_only_its_own_runs(tmp_path, caplog, damage):
     assert_array_equal(later.fetch([7, 2, 3, 4])["square"], [49, 4, 9, 16])
     assert later.seen == [7, 2]
     assert f"{victim} is damaged" in caplog.text
+
+
+def test_with_an_index_only_the_file_that_holds_a_point_is_opened(tmp_path, monkeypatch):
+    model = Powers(tmp_path)
+    for a in range(20):
+        model.fetch([a])
+    model.store.save_index()
+    opened, dataset = [], netCDF4.Dataset
+    monkeypatch.setattr(netCDF4, "Dataset", lambda path: opened.append(path) or dataset(path))
+    assert list(Powers(tmp_path).store.missing(np.array([[7.0], [7.5]]))) == [False, True]
+    assert len(opened) == 1
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 1])
+def test_a_damaged_or_outdated_index_costs_no_run(tmp_path, kept):
+    model = Powers(tmp_path)
+    model.fetch([1])
+    [deleted] = tmp_path.rglob("*.nc")
+    model.fetch([2])
+    model.store.save_index()
+    model.fetch([3])
+    deleted.unlink()
+    [index] = tmp_path.rglob("*.npz")
+    index.write_bytes(index.read_bytes()[: int(kept * index.stat().st_size)])
+    later = Powers(tmp_path)
+    assert_array_equal(later.fetch([1, 2, 3])["square"], [1, 4, 9])
+    assert later.seen == [1]

@@ -1,6 +1,7 @@
 """The workflow, run as users run it."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cardiuq
 from cardiuq.calibrate.history_match import history_match
 from cardiuq.store.layout import Layout
+from cardiuq.store.run_store import RunStore
+from cardiuq.store.spec import Spec
 from cardiuq.study.driver import hold_folder
 
 COMPARED = ("waves/01/runs.nc", "waves/02/runs.nc", "audit/runs.nc", "nroy.nc", "projections.nc")
@@ -58,6 +61,57 @@ def test_no_job_runs_again_or_after_comments_cores_or_metadata_change(finished):
     shutil.rmtree(finished.results / ".snakemake")
     assert "Nothing to be done" in finished.run("--cores", "1").stdout
     assert finished.times() == before
+
+
+def test_forcing_every_job_or_touching_every_file_redoes_no_simulation(finished, original):
+    target, before = "results/study/waves/02/runs.nc", finished.times("waves/02/runs.nc")
+    finished.snakemake("--cores", "2", "-F", target)
+    assert finished.times("waves/02/runs.nc") != before
+    for path in sorted(finished.folder.rglob("*"), reverse=True):
+        path.touch()
+    finished.run()
+    assert finished.calls == []
+    assert_same_results(finished, original)
+
+
+def test_a_truncated_store_file_is_named_and_only_its_runs_are_redone(finished, original):
+    first = set(original.load("waves/01/runs.nc").a.values)
+    files = {
+        path: set(xr.load_dataset(path).points.values[:, 0]) for path in finished.results.glob("store/*/*.nc")
+    }
+    victim = next(path for path, points in files.items() if points <= first)
+    victim.write_bytes(victim.read_bytes()[:-100])
+    (finished.results / "waves/01/runs.nc").unlink()
+    done = finished.snakemake("--cores", "2", "results/study/waves/01/runs.nc")
+    assert f"{victim.name} is damaged (truncated or corrupt)" in done.stdout
+    assert "rule simulate" in done.stderr
+    assert sorted(finished.calls) == sorted(files[victim])
+    xr.testing.assert_identical(finished.load("waves/01/runs.nc"), original.load("waves/01/runs.nc"))
+
+
+def test_a_dry_run_shows_every_wave_with_what_is_reused(finished):
+    finished.edit("study.yaml", "max_waves: 2", "max_waves: 4")
+    finished.edit("seen.csv", "0.9", "0.8")
+    rows = [line.split() for line in finished.run("-n").stdout.splitlines()]
+    waves = [row[1:5] for row in rows if row[:1] == ["wave"]]
+    assert waves == [["1", "16", "16", "0"], *([wave, "16", "?", "16"] for wave in "234")]
+    total = next(row for row in rows if row[:1] == ["total"])
+    assert total[1] == "64"
+    assert float(total[2]) > 0
+    assert finished.calls == []
+
+
+def test_pruning_removes_only_the_runs_that_a_finished_study_does_not_use(finished, command):
+    used = set(finished.results.glob("store/*/*.nc"))
+    store = RunStore.of(finished.results / "store", Spec.read(Layout(finished.results)))
+    run = cardiuq.load_study(finished.folder / "study.yaml").simulator.run
+    store.add(np.full((1, 2), 0.5), run)
+    replace(store, fingerprint="older").add(finished.load("waves/01/design.nc").point.values, run)
+    assert "Would remove 2 files" in command("prune", finished.results, "-n")
+    assert "Removed 2 files" in command("prune", finished.results)
+    assert set(finished.results.glob("store/*/*.nc")) == used
+    (finished.results / "report.html").unlink()
+    assert "has not finished" in command("prune", finished.results, status=2)
 
 
 def test_raising_max_waves_runs_only_new_waves_and_lowering_it_hides_them(finished, original):
@@ -134,7 +188,7 @@ def test_asking_snakemake_for_one_file_gives_no_stale_one(finished, original):
     assert not (finished.results / "report.html").exists()
 
 
-def test_a_killed_job_is_reported_and_its_finished_runs_are_kept(project):
+def test_a_killed_job_is_tried_again_then_reported_and_its_finished_runs_are_kept(project):
     die = "    if os.path.exists('calls.txt') and os.path.exists('fatal'):\n        os.kill(os.getpid(), 9)\n"
     project.edit("model.py", "    with open", die + "    with open")
     project.edit("model.py", "import numpy", "import os\nimport numpy")
@@ -142,6 +196,7 @@ def test_a_killed_job_is_reported_and_its_finished_runs_are_kept(project):
     message = project.run("--cores", "1", status=1).stderr
     assert message.startswith("Error in rule simulate")
     assert "Killed" in message
+    assert (project.results / "logs/snakemake.log").read_text().count("Trying to restart job") == 1
     assert len(project.calls) == 8
     (project.folder / "fatal").unlink()
     project.snakemake("--cores", "1", "results/study/waves/01/runs.nc")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +70,7 @@ class ResultsFolder:
         files = [path for part in parts for pattern in ("*.nc", "*.json") for path in part.glob(pattern)]
         for path in [*files, *self._files("ending"), layout.report, layout.spec, layout.driver]:
             if path.is_file() and not _is_whole(path):
-                print(f"{path} is damaged, and will be rebuilt.", file=sys.stderr)
+                print(f"{path} is damaged, and will be rebuilt.", flush=True)
                 path.unlink()
         if not layout.spec.exists():
             _remove(self._stamps("report"))  # No rule writes the spec; any job that is due has it written.
@@ -81,7 +80,7 @@ class ResultsFolder:
         layout, store = self.layout, RunStore.of(self.layout.store, spec)
         store.catalogue()  # This names any damaged file.
         for part in layout.parts():
-            if layout.runs(part).exists():
+            if layout.runs(part).exists() or not layout.stamp("first_wave", spec.keys["first_wave"]).exists():
                 continue
             stored, _ = store.look_up(read_design(layout, part))
             for receipt in (layout.root / part).glob(layout.receipt(part, "*").name):
