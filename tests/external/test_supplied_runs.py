@@ -47,7 +47,7 @@ def test_an_import_keeps_failures_and_leaves_out_what_would_mislead(tmp_path, na
         ({"a": 100 * POINTS[:, 0] + 2}, "'a' runs from .* check its unit"),
         ({"a": [np.nan, *POINTS[1:, 0]]}, "line 2, column 'a'"),
         ({"status": [0, 1] * 15}, "does '1' mean that the run failed"),
-        ({"status": "fine"}, "does 'fine' mean"),
+        ({"status": ["fine", "bad"] * 15, "y": [1, np.nan] * 15}, "does 'fine' mean"),
     ],
 )
 def test_a_doubtful_import_is_refused(tmp_path, change, message):

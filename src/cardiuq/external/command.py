@@ -103,7 +103,11 @@ class CommandSimulator:
         values = dict(zip(self.parameters, point.tolist(), strict=True))
         command = [*start, *self._inputs.prepare(folder, values)]
         started = time.monotonic()
-        code = execute(command, folder, limit_s)
+        try:
+            code = execute(command, folder, limit_s)
+        except (KeyboardInterrupt, InterruptedError):
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         seconds = time.monotonic() - started
         self._inputs.require_unchanged()
         outcome = self._read(folder) if code == 0 else _ended(code, limit_s)

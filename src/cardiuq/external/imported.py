@@ -72,7 +72,7 @@ def read_results(columns: Table | Variables, outputs: Sequence[str]) -> tuple[Fl
     whole = np.isfinite(values).all(axis=1)
     # A code such as 1 or True means success to some programs and failure to others.
     coded = np.array([name.startswith(f"{STATUS}_") for name in status])
-    unclear = whole & (coded | ~np.any(whole & (status == OK)) & whole.all())
+    unclear = whole & (coded | ~np.any(whole & (status == OK)))
     if unclear.any():
         row = int(unclear.argmax())
         raise InputError(

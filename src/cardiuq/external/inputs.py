@@ -93,7 +93,7 @@ class Inputs:
         if not os.access(beside, os.X_OK):
             raise InputError(f"{beside} is not executable. Use `chmod +x`, or name its interpreter first.")
         if is_script and (name := self._named(word)) != str(beside):
-            return f"./{name}"
+            return f"./{Path(name)}"
         self._note(word, beside)  # A binary stays in place, where it can find its libraries.
         return str(beside)
 

@@ -67,7 +67,7 @@ def execute(command: Sequence[str], folder: Path, limit_s: float | None) -> int 
             f"{command[0]}: {cause}. A script needs a first line such as #!/bin/sh that exists."
         )
     if "code" not in outcome:
-        raise MachineFault(f"The run in {folder} was interrupted, so it is not recorded")
+        raise InterruptedError("A run was interrupted, so it is not recorded")
     require_space(folder)  # Many programs ignore a failed write, and leave a number cut short.
     if outcome["code"]:
         _require_own_failure(outcome["code"], folder)

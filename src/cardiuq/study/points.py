@@ -31,6 +31,8 @@ def simulate_table(study_file: Path, table: Path | None, output: Path, cores: in
             f"{study.path}: It has no `parameters` for {table} to set. Add some, or give no table."
         )
     points = read_table(table, names).matrix(names) if table else study.simulator.baseline[None]
+    if hasattr(study.simulator, "work_in"):
+        study.simulator.work_in(output.parent, output.with_suffix(".failed"))
     statuses: Counter[str] = Counter()
     blocks = _watched(study.run_in_blocks(points, cores), len(points), statuses)
     if output.suffix.lower() == ".nc":
