@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.core.observations import Observations
 from cardiuq.core.priors import LogNormal, LogUniform, Normal, Uniform
 from cardiuq.core.space import ParameterSpace
@@ -22,7 +23,7 @@ class Problem:
     space: ParameterSpace
     value: list
     sd: list
-    runs_per_wave: int
+    runs_per_wave: int = HistoryMatchingSettings().runs_per_wave
     enclose: Callable | None = None
 
     @property
@@ -135,6 +136,47 @@ def ishigami(x):
     return [np.sin(x[:, 0]) * (1 + 0.1 * x[:, 2] ** 4) + 7 * np.sin(x[:, 1]) ** 2]
 
 
+def sigmoid(x):
+    """A steep switch along a curved surface."""
+    return [np.tanh(25 * (x[:, 0] + x[:, 1] * x[:, 2] - 0.8)) + 0.5 * x[:, 3] + 0.1 * x[:, 4]]
+
+
+def g_function(x):
+    """Sobol's product, with a kink along every input."""
+    inertness = np.array([0, 1, 4.5, 9, 99])
+    return [np.prod((np.abs(4 * x - 2) + inertness) / (1 + inertness), axis=1)]
+
+
+def banana(x):
+    """Rosenbrock's curved valley, which is narrow beside its walls."""
+    return [100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2, x[:, 0] * x[:, 2] + np.exp(x[:, 3] / 2)]
+
+
+def circuit(x):
+    """The midpoint voltage of a push-pull amplifier."""
+    rb1, rb2, rf, rc1, rc2, gain = ([50, 25, 0.5, 1.2, 0.25, 50] + x * [100, 45, 2.5, 1.3, 0.95, 250]).T
+    load = gain * (rc2 + 9)
+    return [((12 * rb2 / (rb1 + rb2) + 0.74) * load + 11.35 * rf + 0.74 * rf * load / rc1) / (load + rf)]
+
+
+def bottleneck(x):
+    """The slowest of three steps sets a rate, so the output has slanted kinks."""
+    steps = [x[:, 0] + 0.5 * x[:, 1], 1.6 * x[:, 2] * np.sqrt(x[:, 3]), 1.2 - x[:, 4] * x[:, 0]]
+    return [np.min(steps, axis=0), x[:, 5] ** 2 / (0.25 + x[:, 5] ** 2) * (1 - 0.6 * x[:, 6] * x[:, 1])]
+
+
+def failing_ball(x):
+    """Runs fail in a ball that lies across the region."""
+    failed = np.linalg.norm(x[:, :3] - [0.5, 0.45, 0.6], axis=1) < 0.3
+    return [np.where(failed, np.nan, x[:, 0] * (1 + x[:, 3]) + x[:, 1] ** 2)]
+
+
+def ridges(x):
+    """Every input matters, through two combinations."""
+    first, second = ((x - 0.5) @ np.cos(rate * np.arange(x.shape[1])) for rate in (0.9, 2.3))
+    return [np.sin(2 * first) + 0.2 * second, 1 / (1 + np.exp(-3 * second)) + 0.05 * first**2]
+
+
 _MIXED = {"a": LogUniform(1e6, 1e10), "b": LogUniform(1e-10, 1e-8), "c": LogNormal(2, 1), "d": Normal(0, 1)}
 
 PROBLEMS = {
@@ -150,7 +192,12 @@ PROBLEMS = {
     "four valleys": Problem(valleys, box(2, -5, 5), [0.0], [1.0], 50),
     "ishigami": Problem(ishigami, box(3, -np.pi, np.pi), [9.0], [0.2], 80),
     "one input": Problem(lambda x: [np.sin(9 * x[:, 0]) + x[:, 0]], box(1), [0.7], [0.01], 15),
+    "step": Problem(step, box(4), [1.2], [0.02], 80),
+    "sigmoid": Problem(sigmoid, box(5), [0.9], [0.04]),
+    "g-function": Problem(g_function, box(5), [1.6], [0.05]),
+    "banana": Problem(banana, box(4, -2, 2), [0.0, 1.0], [4.0, 0.3]),
+    "circuit": Problem(circuit, box(6), [5.0], [0.02]),
+    "bottleneck": Problem(bottleneck, box(7), [0.6, 0.3], [0.02, 0.04]),
+    "failing ball": Problem(failing_ball, box(4), [0.95], [0.04]),
+    "ridges": Problem(ridges, box(14), [0.4, 0.75], [0.04, 0.02]),
 }
-
-BEYOND_THE_METHOD = {"step": Problem(step, box(4), [1.2], [0.02], 80)}
-"""Problems that show a known limit. They run only when named."""

@@ -8,7 +8,7 @@ import sys
 import time
 
 import numpy as np
-from analytic_problems import BEYOND_THE_METHOD, PROBLEMS
+from analytic_problems import PROBLEMS
 
 from cardiuq.calibrate.history_match import history_match
 from cardiuq.calibrate.settings import HistoryMatchingSettings
@@ -18,7 +18,7 @@ LEAST_KEPT, LEAST_YIELD, VOLUME_FACTOR = 0.98, 0.8, 1.5
 
 def check(name, seeds):
     """Print a line for each seed, and return the number of misses."""
-    problem, misses = (PROBLEMS | BEYOND_THE_METHOD)[name], 0
+    problem, misses = PROBLEMS[name], 0
     volume, core = problem.truth()
     settings = HistoryMatchingSettings(runs_per_wave=problem.runs_per_wave)
     for seed in seeds:

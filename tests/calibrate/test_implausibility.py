@@ -29,10 +29,17 @@ def emulators():
 
 
 def test_implausibility_is_the_gap_over_the_combined_standard_deviation(emulators):
-    mean, variance = emulators[0].predict(NEW)
-    assert_allclose(
-        Comparison(emulators[0], 0.5, 0.01, 3).exact(NEW), np.abs(mean - 0.5) / np.sqrt(0.01 + variance)
-    )
+    compare, mean = Comparison(emulators[0], 0.5, 0.3**2, 3), np.array([1.9])
+    assert_allclose(compare(mean, 0.5**2), 2)  # 3, 5 and 7 are the sides of a triangle with an angle of 120°
+    assert_allclose(compare(mean, 0.0), 1.4 / 0.3)
+    assert_allclose(compare(mean, 1e8), 1.4e-4, rtol=1e-4)
+
+
+@settings(derandomize=True, deadline=None)
+@given(sd=st.floats(1e-6, 1e6), error=st.floats(1e-6, 1e6))
+def test_a_match_at_the_very_edge_survives_an_emulator_error_of_any_size(emulators, sd, error):
+    predicted = np.array([3 * sd + 1.5 * error])
+    assert Comparison(emulators[0], 0.0, sd**2, 3)(predicted, error**2) <= 3 * (1 + 1e-12)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -17,7 +17,7 @@ from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 
 STRATA = ("inside", "near", "far", "beyond")
-_SHARES = (0.5, 0.25, 0.15, 0.1)
+_SHARES = (0.35, 0.45, 0.12, 0.08)
 _WIDER = (1.2, 2.0)
 """The outer edges of `near` and `far`, as multiples of the threshold."""
 _EFFORT = Effort(renewal=0.7, moved=0.9, most_sweeps=15)
@@ -33,7 +33,7 @@ def audit_design(region: Region, survey: xr.Dataset, seed: int) -> xr.Dataset:
     """
     rng, space, settings = stream(seed, "audit"), region.space, region.settings
     counts = np.round(settings.audit_runs * np.array(_SHARES)).astype(int)
-    size = max(800, 2 * settings.audit_runs)
+    size = max(800, 3 * settings.audit_runs)
     # The failure model is set aside in the wider regions, so that it is audited too.
     lenient = replace(region, waves=[replace(wave, failure=None) for wave in region.waves])
     levels = [settings.threshold * factor for factor in _WIDER]

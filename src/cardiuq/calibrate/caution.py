@@ -12,6 +12,9 @@ from cardiuq.calibrate.implausibility import Comparison
 from cardiuq.core.arrays import FloatArray
 from cardiuq.emulate.emulator import Emulator, has_long_tails
 
+_MATCHES_TO_CHECK = 10
+"""Where matches are rarer than this among the runs, they may well be the points with the rarest errors."""
+
 
 def cautious(compare: Comparison, truth: FloatArray, *, early: bool) -> Emulator:
     """Return the emulator, widened as need be. `truth` is the true implausibility of its training runs."""
@@ -19,6 +22,9 @@ def cautious(compare: Comparison, truth: FloatArray, *, early: bool) -> Emulator
     error, spread = np.std(check.simulated - check.loo_mean), check.simulated.std()
     if early and error > max(compare.variance**0.5, 0.1 * spread):
         reason = "The runs are still too sparse to show the output's detail."
+        compare = replace(compare, emulator=compare.emulator.widened(1.5, reason))
+    elif error > 0.1 * compare.variance**0.5 and (truth <= compare.threshold).sum() < _MATCHES_TO_CHECK:
+        reason = "Too few runs match to check it where it matters."
         compare = replace(compare, emulator=compare.emulator.widened(1.5, reason))
     if error > 0.01 * spread and _is_at_the_extreme(compare.emulator, compare.value):
         compare = replace(compare, emulator=_keeping_the_extreme(compare, share=0.3 if early else 0.15))

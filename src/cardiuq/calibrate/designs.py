@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
     from cardiuq.calibrate.region import Region
 
-_CANDIDATES_PER_RUN = 10
-"""With many more, a design in many dimensions would lie wholly on the region's edge."""
+_CANDIDATES_PER_RUN = 3
+"""With more, a design in many dimensions would lie wholly on the region's edge."""
 
 
 def first_design(space: ParameterSpace, settings: HistoryMatchingSettings, seed: int) -> FloatArray:

@@ -1,6 +1,6 @@
 """Fitting one wave's emulators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,15 @@ from cardiuq.calibrate.implausibility import Comparison
 from cardiuq.calibrate.region import Region
 from cardiuq.calibrate.wave import Wave
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
+from cardiuq.core.observations import Observations
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.seeds import stream
 from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator, has_long_tails
 from cardiuq.emulate.failure import fit_failure_model
 
-_TRAINING_RUNS = (500, 1000)
-"""Earlier runs top the training set up to the first number. It never exceeds the second."""
+_MOST_TRAINING_RUNS = 1000
+_NEAR = 1.5
+"""A run within this many thresholds of the observations is never set aside as too far from them."""
 _RUNS_TO_FIND_EVERY_PART = 50
 
 
@@ -41,6 +43,11 @@ def fit_wave(region: Region, runs: Sequence[Runs], seed: int) -> Wave:
     beyond = np.any(list(cliffs.values()), axis=0)
     if beyond.any():
         emulators = {name: evidence.emulate(name, every.ok & ~beyond) for name in outputs}
+    far = every.ok & ~evidence.near_runs(emulators, every.ok & ~beyond)
+    if (far & ~beyond).any():
+        closer = {name: evidence.emulate(name, every.ok & ~far) for name in outputs}
+        if 1.5 * _blur(closer, region.observations) < _blur(emulators, region.observations):
+            emulators, beyond = closer, far
     # Outside the region, a run may be far from the observation for reasons that are no cliff.
     rows = evidence.inside | ~beyond
     failure = fit_failure_model(evidence.x[rows], (~every.ok | beyond)[rows], stream(seed, "failure", number))
@@ -101,12 +108,27 @@ class _Evidence:
         misfits = np.zeros((len(observations), len(ok)))
         misfits[j, ok] = self.region.misfits(self.values[ok])[j]
         alone = self.region.measure(misfits) / self.region.settings.threshold
-        stuck, value = not self.early and has_long_tails(emulator), observations.value[j]
-        for cut in _cuts(alone[ok & self.inside], stuck=stuck):
-            near = self.emulate(name, ok & (alone <= cut))
-            if near.usable and 3 * _typical_sd(near, value) < _typical_sd(emulator, value):
-                return alone > cut
-        return none
+        cut, value = _gap(alone[ok & self.inside]), observations.value[j]
+        if cut is None:
+            return none
+        near = self.emulate(name, ok & (alone <= cut))
+        sharper = near.usable and 3 * _typical_sd(near, value) < _typical_sd(emulator, value)
+        return alone > cut if sharper else none
+
+    def near_runs(self, emulators: Mapping[str, Emulator], usable: BoolArray) -> BoolArray:
+        """Mark the runs that nearly match, if emulators of those alone are worth trying; else all `usable`.
+
+        An emulator need be right only where the simulator matches: elsewhere, no error can lose a match. So
+        runs of another kind, which blur it, can be left to the failure model. This waits for so many near
+        runs that no sizeable part of the region can be without one.
+        """
+        distances = np.sort(self.truth[usable & self.inside])
+        if self.early or len(distances) < _RUNS_TO_FIND_EVERY_PART:
+            return usable
+        if not any(len(each.validation.simulated) and has_long_tails(each) for each in emulators.values()):
+            return usable
+        count = max(_RUNS_TO_FIND_EVERY_PART, int(0.3 * len(distances)))
+        return usable & (self.truth <= max(distances[count - 1], _NEAR * self.region.settings.threshold))
 
     def _training_rows(self, usable: BoolArray) -> IntArray:
         """Choose the runs inside the region, and then those outside whose outputs are most like theirs.
@@ -122,24 +144,25 @@ class _Evidence:
         distance = np.where(usable, (np.maximum(low - values, values - high) / width).max(axis=1), np.inf)
         shuffle = stream(self.seed, "training", len(self.region.waves) + 1).random(len(inside))
         rank = np.where(inside, -1.0 - self.new - shuffle, np.maximum(distance, 0))
-        count = min(np.clip(inside.sum(), *_TRAINING_RUNS), (distance <= 2).sum())
+        count = min(_MOST_TRAINING_RUNS, (distance <= 2).sum())
         return np.sort(np.argsort(rank, kind="stable")[:count])
 
 
-def _cuts(distances: FloatArray, *, stuck: bool) -> list[float]:
-    """Return the distances from the observation, in thresholds, at which a jump might part the runs.
-
-    A wide gap among the distances is one. An emulator that is `stuck` tries quantiles too, but only with so
-    many runs nearer that no sizeable part of the region can be without one.
-    """
-    ordered = np.maximum(np.sort(distances), 1.5)
+def _gap(distances: FloatArray) -> float | None:
+    """Return a distance from the observation, in thresholds, that lies in a wide gap among the runs'."""
+    ordered = np.maximum(np.sort(distances), _NEAR)
     first = max(len(ordered) // 5, 2 * FEWEST_RUNS)
     gaps = ordered[first:] / ordered[first - 1 : -1]
-    cuts = [float(ordered[first - 1 + gaps.argmax()] * 1.5)] if len(gaps) and gaps.max() > 2.5 else []
-    if stuck:
-        counts = [int(share * len(ordered)) for share in (0.7, 0.4)]
-        cuts += [float(ordered[count]) for count in counts if count >= _RUNS_TO_FIND_EVERY_PART]
-    return [cut for cut in dict.fromkeys(cuts) if cut < ordered[-1]]
+    return float(ordered[first - 1 + gaps.argmax()] * 1.5) if len(gaps) and gaps.max() > 2.5 else None
+
+
+def _blur(emulators: Mapping[str, Emulator], observations: Observations) -> float:
+    """Return the sum of the emulators' typical standard deviations, each over its observation's."""
+    sd = [
+        _typical_sd(emulators[name], value) if emulators[name].usable else np.inf
+        for name, value in zip(observations.outputs, observations.value, strict=True)
+    ]
+    return float(np.sum(sd / np.sqrt(observations.variance)))
 
 
 def _typical_sd(emulator: Emulator, value: float) -> float:

@@ -1,6 +1,11 @@
 """Implausibility (Craig et al. 1997; Vernon et al. 2010), and one wave's constraint.
 
-    I = |observed - predicted| / sqrt(observation variance + discrepancy variance + emulator variance)
+    I = |observed - predicted| / sqrt(s^2 + s e + e^2)
+
+Here s^2 is the variance of observation and discrepancy together, and e^2 is the emulator's. The usual formula
+lacks the term s e. Without it a small e moves the region's edge by only e^2 / s, far less than the emulator's
+error, so each wave shaves off matching points. With it the edge moves out by at least e times half the
+threshold. The two agree when either error dwarfs the other, and never differ by more than 19%.
 
 An emulator's variance costs far more than its mean, and can only lower I. So each point's I is bracketed, and
 the variance is computed only where the bracket leaves the answer open.
@@ -80,10 +85,11 @@ class Comparison:
         """
         warp = self.emulator.warp
         gap = self.value - warp.inverse(mean)
+        sd = np.sqrt(latent_variance)
         if warp.scale:
-            end = warp.inverse(mean + np.sign(gap) * self.threshold * np.sqrt(latent_variance))
-            return np.abs(gap) / np.hypot(self.variance**0.5, (end - warp.inverse(mean)) / self.threshold)
-        return np.abs(gap) / np.sqrt(self.variance + latent_variance)
+            end = warp.inverse(mean + np.sign(gap) * self.threshold * sd)
+            sd = np.abs(end - warp.inverse(mean)) / self.threshold
+        return np.abs(gap) / np.sqrt(self.variance + self.variance**0.5 * sd + sd**2)
 
     def exact(self, x: FloatArray) -> FloatArray:
         return self(self.mean(x), self.emulator.latent_variance(x))

@@ -26,5 +26,5 @@ class HistoryMatchingSettings(Settings):
     """The emulators' correlation function."""
     samples: int = Field(default=4000, ge=2500, le=1_000_000)
     """Draws from the region, raised if need be to three for each run of a wave or of the audit."""
-    audit_runs: int = Field(default=400, ge=16, le=100_000)
-    """Simulator runs that check the final region: half inside it, half outside."""
+    audit_runs: int = Field(default=600, ge=16, le=100_000)
+    """Simulator runs that check the final region: 35% inside it, and most of the rest just outside."""

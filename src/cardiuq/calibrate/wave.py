@@ -53,7 +53,9 @@ class Wave:
         - `held_out_errors` and `pivoted_errors`, also over `held_out` and padded with NaN; `mahalanobis`,
           which should be near the number of held-out runs; and its one-sided `p_value`.
         - `cliff`: 1 for the outputs in `cliffs`, else 0.
-        - `length_scale`, also over `parameter`, where about 1 is the prior's width; `nugget`.
+        - `axes`, also over `parameter` and `axis`: the combinations of scaled parameters that each have a
+          `length_scale`, also over `axis`. Unless it was turned, they are the parameters themselves.
+        - `nugget`; and `locality`, the share of the variance that follows the errors of nearby runs.
 
         With too few runs to fit, `checked` and `held_out` are empty. `failure_cutoff` is present only if a
         region of failures, or beyond a cliff, was learned. The other variables rebuild the models.
@@ -95,11 +97,13 @@ def _emulator_dataset(emulator: Emulator) -> xr.Dataset:
             "mahalanobis": held_out.mahalanobis,
             "p_value": held_out.p_value,
             "kernel": emulator.hyperparameters.kernel,
-            "length_scale": ("parameter", emulator.hyperparameters.length_scales),
+            "axes": (("parameter", "axis"), emulator.hyperparameters.turning),
+            "length_scale": ("axis", emulator.hyperparameters.length_scales),
             "nugget": emulator.hyperparameters.nugget,
             "warp_centre": emulator.warp.centre,
             "warp_scale": emulator.warp.scale,
             "floor": emulator.floor,
+            "locality": emulator.locality,
             "y": ("training", emulator.y),
         }
     )
@@ -114,6 +118,10 @@ def _read_emulator(dataset: xr.Dataset) -> Emulator:
         **{name: stored[name] for name in ("verdict", "reason", "widening", *_LEAVE_ONE_OUT)},
         held_out=HeldOut(stored["held_out_errors"], pivoted[~np.isnan(pivoted)], stored["p_value"]),
     )
-    hyperparameters = Hyperparameters(stored["kernel"], "linear", stored["length_scale"], stored["nugget"])
+    hyperparameters = Hyperparameters(
+        stored["kernel"], "linear", stored["length_scale"], stored["nugget"], stored["axes"]
+    )
     warp = Warp(stored["warp_centre"], stored["warp_scale"])
-    return Emulator(stored["x"], stored["y"], hyperparameters, warp, stored["floor"], validation)
+    return Emulator(
+        stored["x"], stored["y"], hyperparameters, warp, stored["floor"], stored["locality"], validation
+    )

@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
+from cardiuq.emulate.local import LOCALITIES, LocalError, blended, left_out_factors
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
+from cardiuq.gp.axes import turned
 from cardiuq.gp.kernels import Kernel
-from cardiuq.gp.likelihood import maximise_likelihood, nugget_bounds
+from cardiuq.gp.likelihood import for_runs, maximise_likelihood
 from cardiuq.gp.model import Hyperparameters, Trend
 from cardiuq.gp.posterior import Posterior
 from cardiuq.gp.threads import one_thread
@@ -26,7 +28,8 @@ class Emulator:
     """Predicts one output from (n, n_inputs) `x` and (n,) `y`.
 
     The process models `warp.forward(y)`, its *latent* scale. `floor` is a latent variance that is added
-    everywhere, so that errors of rounding size fail no check.
+    everywhere, so that errors of rounding size fail no check. `locality` is the share of the variance that
+    follows the errors of nearby runs.
     """
 
     x: FloatArray
@@ -34,11 +37,16 @@ class Emulator:
     hyperparameters: Hyperparameters
     warp: Warp
     floor: float
+    locality: float
     validation: Validation
 
     @cached_property
     def posterior(self) -> Posterior:
         return Posterior(self.x, self.warp.forward(self.y), self.hyperparameters)
+
+    @cached_property
+    def local_error(self) -> LocalError:
+        return LocalError.of(self.posterior, self.floor)
 
     @property
     def usable(self) -> bool:
@@ -51,6 +59,8 @@ class Emulator:
     def latent_variance(self, x: FloatArray, *, bound: bool = False) -> FloatArray:
         """Return the widened variance on the latent scale, or with `bound` a quick upper bound on it."""
         variance = self.posterior.variance_bound(x) if bound else self.posterior.variance(x)
+        if self.locality:
+            variance *= blended(self.local_error.factor(x), self.locality)
         return self.validation.widening**2 * (variance + self.floor)
 
     def widened(self, factor: float, reason: str) -> Emulator:
@@ -87,16 +97,22 @@ def fit_emulator(
     if checked.sum() < FEWEST_RUNS:
         reason = f"Only {checked.sum()} runs could check it, and it needs {FEWEST_RUNS}."
         unfitted = Hyperparameters(kernel, "linear", np.ones(x.shape[1]), 1.0)
-        return Emulator(x, y, unfitted, Warp(), 0.0, Validation.untested(reason))
+        return Emulator(x, y, unfitted, Warp(), 0.0, 0.0, Validation.untested(reason))
 
     order = np.concatenate([rng.permutation(np.flatnonzero(rows)) for rows in (checked, ~checked)])
     task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()), rarity)
-    best = task.fit(Warp())
+    blind = task.blind(Warp())
+    best = task.validated(blind, Warp())
     if has_long_tails(best):
         for warp in candidate_warps(y, float(np.median(y)) if focus is None else focus):
-            warped = task.fit(warp)
+            warped_blind = task.blind(warp)
+            warped = task.validated(warped_blind, warp)
             if _score(warped) > _score(best) + 0.1:
-                best = warped
+                blind, best = warped_blind, warped
+    if np.std(best.validation.simulated - best.validation.loo_mean) > 10 * task.resolution:
+        other = turned(blind, _MOST_TUNING_RUNS)
+        if task.held_out_error(other, best.warp) < task.held_out_error(blind, best.warp):
+            best = task.validated(other, best.warp)
     return best
 
 
@@ -112,37 +128,50 @@ class _Task:
     resolution: float
     rarity: float
 
-    def fit(self, warp: Warp) -> Emulator:
+    @property
+    def parts(self) -> list[IntArray]:
+        """The runs that are held out, and the rest."""
+        return np.split(self.order, [min(max(self.checked.sum() // 5, 2), 100)])
+
+    def blind(self, warp: Warp) -> Posterior:
+        """Fit a process to the runs that are not held out."""
+        x, latent = self.x[self.parts[1]], warp.forward(self.y[self.parts[1]])
+        found = maximise_likelihood(x[:_MOST_TUNING_RUNS], latent[:_MOST_TUNING_RUNS], kernel=self.kernel)
+        return Posterior(x, latent, for_runs(found, len(x)))
+
+    def held_out_error(self, blind: Posterior, warp: Warp) -> float:
+        held = self.parts[0]
+        return float(np.abs(warp.forward(self.y[held]) - blind.mean(self.x[held])).mean())
+
+    def validated(self, blind: Posterior, warp: Warp) -> Emulator:
+        """Test a `blind` process on the held-out runs, and then let it learn from them too."""
         x, latent = self.x, warp.forward(self.y)
         floor = (self.resolution / warp.stretch(self.y).max() + 1e-9 * np.ptp(latent) + 1e-130) ** 2
-        held, rest = np.split(self.order, [min(max(self.checked.sum() // 5, 2), 100)])
-
-        tuning = rest[:_MOST_TUNING_RUNS]
-        hyperparameters = maximise_likelihood(x[tuning], latent[tuning], kernel=self.kernel)
-        nugget = max(hyperparameters.nugget, nugget_bounds(len(x))[0])
-        hyperparameters = replace(hyperparameters, nugget=nugget)
-        blind = Posterior(x[rest], latent[rest], hyperparameters)
+        (held, rest), hyperparameters = self.parts, for_runs(blind.hyperparameters, len(x))
         residuals = latent[held] - blind.mean(x[held])
         covariance = blind.covariance(x[held]) + floor * np.eye(len(held))
         held_out = HeldOut.of(residuals, covariance, len(rest) - len(Trend.of(x[rest], "linear").offset))
 
         if len(rest) < _MOST_TUNING_RUNS:
             hyperparameters = maximise_likelihood(x, latent, kernel=self.kernel, start=hyperparameters)
-        mean, variance = Posterior(x, latent, hyperparameters).leave_one_out()
-        sd = np.sqrt(variance + floor)
-        errors = ((latent - mean) / sd)[self.checked]
-        # A surprise among the held-out runs has already raised the final fit's variance; count it once.
-        surprise = residuals / np.maximum(np.sqrt(covariance.diagonal()), sd[held])
-        predicted = warp.inverse(mean[self.checked])
-        validation = Validation(
-            *judge(errors, surprise, held_out.p_value, self.rarity),
-            simulated=self.y[self.checked],
-            loo_mean=predicted,
-            loo_sd=sd[self.checked] * warp.stretch(predicted),
-            loo_errors=errors,
-            held_out=held_out,
-        )
-        return Emulator(x, self.y, hyperparameters, warp, float(floor), validation)
+        posterior = Posterior(x, latent, hyperparameters)
+        (mean, variance), factors = posterior.leave_one_out(), left_out_factors(posterior, floor)
+        predicted, emulators = warp.inverse(mean[self.checked]), []
+        for locality in LOCALITIES:
+            sd = np.sqrt(blended(factors, locality) * variance + floor)
+            errors = ((latent - mean) / sd)[self.checked]
+            # A surprise among the held-out runs has already raised the final fit's variance; count it once.
+            surprise = residuals / np.maximum(np.sqrt(covariance.diagonal()), sd[held])
+            validation = Validation(
+                *judge(errors, surprise, held_out.p_value, self.rarity),
+                simulated=self.y[self.checked],
+                loo_mean=predicted,
+                loo_sd=sd[self.checked] * warp.stretch(predicted),
+                loo_errors=errors,
+                held_out=held_out,
+            )
+            emulators.append(Emulator(x, self.y, hyperparameters, warp, float(floor), locality, validation))
+        return max(emulators, key=_score)
 
 
 def has_long_tails(emulator: Emulator) -> bool:

@@ -41,6 +41,18 @@ def padded(points: FloatArray) -> FloatArray:
     return rows
 
 
+@jit
+def transform(points: FloatArray, matrix: FloatArray) -> FloatArray:
+    """Return `points @ matrix`. BLAS would round a point's result differently in batches of other sizes."""
+    rows = np.zeros((len(points), matrix.shape[1]))
+    for i in range(len(points)):
+        for k in range(len(matrix)):
+            coordinate = points[i, k]
+            for j in range(matrix.shape[1]):
+                rows[i, j] += coordinate * matrix[k, j]
+    return rows
+
+
 @intrinsic
 def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -66,8 +78,8 @@ def _decay(t: float) -> float:
 
 
 @jit
-def _arguments(point: FloatArray, columns: FloatArray, shape: Shape, t: FloatArray) -> None:
-    """Set `t` to the kernel's argument between one point and the first `len(t)` columns."""
+def squared_distances(point: FloatArray, columns: FloatArray, t: FloatArray) -> None:
+    """Set `t` to the squared distance between one point and the first `len(t)` columns."""
     for j in range(len(t)):
         t[j] = 0.0
     for k in range(0, len(point), 4):
@@ -76,6 +88,12 @@ def _arguments(point: FloatArray, columns: FloatArray, shape: Shape, t: FloatArr
         for j in range(len(t)):
             d0, d1, d2, d3 = c0[j] - p0, c1[j] - p1, c2[j] - p2, c3[j] - p3
             t[j] = _fma(d3, d3, _fma(d2, d2, _fma(d1, d1, _fma(d0, d0, t[j]))))
+
+
+@jit
+def _arguments(point: FloatArray, columns: FloatArray, shape: Shape, t: FloatArray) -> None:
+    """Set `t` to the kernel's argument between one point and the first `len(t)` columns."""
+    squared_distances(point, columns, t)
     # The cap keeps products of correlations clear of denormal numbers, which are slow.
     for j in range(len(t)):
         scaled = shape[1] * t[j]

@@ -1,5 +1,7 @@
 """Choosing hyperparameters by restricted maximum likelihood."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -15,6 +17,11 @@ LENGTH_BOUNDS = (5e-3, 1e4)
 def nugget_bounds(n: int) -> tuple[float, float]:
     """Below the first, rounding could make the correlation matrix of `n` runs indefinite."""
     return max(n, 300) * float(np.finfo(float).eps), 1e2
+
+
+def for_runs(hyperparameters: Hyperparameters, n: int) -> Hyperparameters:
+    """Return hyperparameters that were found on fewer runs, with a nugget large enough for `n`."""
+    return replace(hyperparameters, nugget=max(hyperparameters.nugget, nugget_bounds(n)[0]))
 
 
 class Likelihood:
@@ -58,8 +65,11 @@ def maximise_likelihood(
 ) -> Hyperparameters:
     """Return the best hyperparameters for (n, n_inputs) `x` and (n,) `y`. A given `nugget` is held fixed.
 
-    The search is deterministic, and is the same whatever the units of `x` and `y`.
+    The search is deterministic, and is the same whatever the units of `x` and `y`. It keeps the axes of a
+    `start`.
     """
+    axes = None if start is None else start.axes
+    x = x if axes is None else x @ axes
     width, n_inputs = spans(x), x.shape[1]
     centred = y if mean == "zero" else y - y.mean()
     likelihood = Likelihood(x / width, centred / (np.abs(centred).max() or 1.0), kernel, mean)
@@ -76,7 +86,8 @@ def maximise_likelihood(
     # Noise and fine detail explain the same data, so there is often a peak for each. Few runs give more.
     guesses = guesses[: 2 if len(x) > 100 else 3]
     _, theta = max((_climb(likelihood, guess, bounds) for guess in guesses), key=lambda peak: peak[0])
-    return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget or float(np.exp(theta[-1])))
+    nugget = nugget or float(np.exp(theta[-1]))
+    return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget, axes)
 
 
 def _climb(likelihood: Likelihood, guess: FloatArray, bounds: FloatArray) -> tuple[float, FloatArray]:

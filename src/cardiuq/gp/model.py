@@ -22,12 +22,20 @@ Mean = Literal["linear", "constant", "zero"]
 
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """`length_scales` is (n_inputs,), in the inputs' units. `nugget` is a share of the process variance."""
+    """`length_scales` is (n_inputs,), in the inputs' units. `nugget` is a share of the process variance.
+
+    With `axes`, (n_inputs, n_inputs), the length scales are instead those of the columns of `x @ axes`.
+    """
 
     kernel: Kernel
     mean: Mean
     length_scales: FloatArray
     nugget: float
+    axes: FloatArray | None = None
+
+    @property
+    def turning(self) -> FloatArray:
+        return np.eye(len(self.length_scales)) if self.axes is None else self.axes
 
 
 @dataclass(frozen=True, eq=False)

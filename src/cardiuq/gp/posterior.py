@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from cardiuq.core.arrays import FloatArray
-from cardiuq.gp.kernels import BLOCK, SHAPES, add_weighted, correlate, padded
+from cardiuq.gp.kernels import BLOCK, SHAPES, add_weighted, correlate, padded, transform
 from cardiuq.gp.model import Factors, Hyperparameters, Trend
 from cardiuq.gp.threads import one_thread
 
@@ -25,16 +25,18 @@ class Posterior:
         self.x, self.y, self.hyperparameters = x, y, hyperparameters
         self._shape = SHAPES[hyperparameters.kernel]
         self._trend = Trend.of(x, hyperparameters.mean)
-        self._rows = self._reduced(x)
+        self._metric = padded(hyperparameters.turning / hyperparameters.length_scales)
+        self.rows = self.reduced(x)
         # Subtracting a level first keeps the digits of an output that varies little about a large value.
         self._level = 0.0 if hyperparameters.mean == "zero" else float(y.mean())
-        correlation = self._correlation(self._rows, self._rows)
+        correlation = self._correlation(self.rows, self.rows)
         factors = Factors.of(correlation, hyperparameters.nugget, self._trend(x), y - self._level)
         self.process_variance, self.log_likelihood = factors.variance, factors.log_likelihood
         self._weights = factors.solve(factors.residual)
         self._beta, self._q, self._t_inverse = factors.beta, factors.q, np.linalg.inv(factors.t)
         self._upper = factors.upper
-        self._directions = padded((self._trend.directions * hyperparameters.length_scales[:, None]).T).T
+        directions = np.linalg.solve(hyperparameters.turning, self._trend.directions)
+        self._directions = padded(directions.T * hyperparameters.length_scales).T
 
     @one_thread()
     def mean(self, x: FloatArray) -> FloatArray:
@@ -43,7 +45,7 @@ class Posterior:
         slopes, intercept = self._directions @ self._beta, self._trend.offset @ self._beta
         for start, columns in self._blocks(x):
             total = np.dot(slopes, columns, out=result[start : start + BLOCK])
-            add_weighted(self._rows, self._weights, columns, self._shape, scratch, total)
+            add_weighted(self.rows, self._weights, columns, self._shape, scratch, total)
         return result[: len(x)] + (intercept + self._level)
 
     def variance(self, x: FloatArray) -> FloatArray:
@@ -62,19 +64,37 @@ class Posterior:
     @one_thread()
     def covariance(self, x: FloatArray) -> FloatArray:
         """Return the predictive covariance, shape (n_points, n_points)."""
-        rows = self._reduced(x)
-        explained, trend = self._project(self._correlation(self._rows, rows), rows.T)
+        rows = self.reduced(x)
+        explained, trend = self._project(self._correlation(self.rows, rows), rows.T)
         unexplained = self._correlation(rows, rows) - explained @ explained.T + trend @ trend.T
         np.fill_diagonal(unexplained, np.maximum(unexplained.diagonal(), 0) + self.hyperparameters.nugget)
         return self.process_variance * unexplained
 
-    @one_thread()
+    def reduced(self, x: FloatArray) -> FloatArray:
+        """Return points along the axes, in length scales, and padded. `rows` holds the runs in this form."""
+        return transform(np.ascontiguousarray(x - self._trend.centre), self._metric)
+
     def leave_one_out(self) -> tuple[FloatArray, FloatArray]:
         """Return the mean and variance of each run as predicted from the others (Dubrule 1983)."""
-        inverse = lapack.dtrtri(self._upper)[0]
-        projected = inverse - inverse @ self._q @ self._q.T
+        projected = self._precision_factor()
         precision = np.maximum(np.einsum("ij,ij->i", projected, projected), 1e-20)
         return self.y - self._weights / precision, self.process_variance / precision
+
+    @one_thread()
+    def leave_two_out(self) -> tuple[FloatArray, FloatArray]:
+        """Return, at [i, j], the error and the variance in predicting run j from all but runs i and j."""
+        projected = self._precision_factor()
+        precision = projected @ projected.T
+        own = np.maximum(precision.diagonal(), 1e-20)
+        pull = precision / own[:, None]
+        remaining = np.maximum(own - pull * precision, 1e-12 * own)
+        return (self._weights - pull * self._weights[:, None]) / remaining, self.process_variance / remaining
+
+    @one_thread()
+    def _precision_factor(self) -> FloatArray:
+        """Return F, where F F' is the inverse correlation matrix with the trend projected out."""
+        inverse = lapack.dtrtri(self._upper)[0]
+        return inverse - inverse @ self._q @ self._q.T
 
     @cached_property
     def _coarse(self) -> Posterior | None:
@@ -89,7 +109,7 @@ class Posterior:
     def _unexplained(self, x: FloatArray) -> FloatArray:
         result, correlation = np.empty(len(x) + BLOCK), np.empty((len(self.x), BLOCK))
         for start, columns in self._blocks(x):
-            correlate(self._rows, columns, self._shape, correlation)
+            correlate(self.rows, columns, self._shape, correlation)
             explained, trend = self._project(correlation, columns)
             result[start : start + BLOCK] = (
                 1 - np.einsum("ij,ij->i", explained, explained) + np.einsum("ij,ij->i", trend, trend)
@@ -102,9 +122,6 @@ class Posterior:
         basis = self._trend.offset + columns.T @ self._directions
         return explained, basis @ self._t_inverse - explained @ self._q
 
-    def _reduced(self, x: FloatArray) -> FloatArray:
-        return padded((x - self._trend.centre) / self.hyperparameters.length_scales)
-
     def _correlation(self, rows: FloatArray, others: FloatArray) -> FloatArray:
         correlation = np.empty((len(rows), len(others)))
         correlate(rows, np.ascontiguousarray(others.T), self._shape, correlation)
@@ -113,7 +130,7 @@ class Posterior:
     def _blocks(self, x: FloatArray) -> Iterator[tuple[int, FloatArray]]:
         """Yield whole blocks of columns, so that a point's arithmetic is the same in any batch."""
         for first in range(0, len(x), 16 * BLOCK):
-            rows = self._reduced(x[first : first + 16 * BLOCK])
+            rows = self.reduced(x[first : first + 16 * BLOCK])
             for start in range(0, len(rows), BLOCK):
                 columns = np.zeros((rows.shape[1], BLOCK))
                 columns[:, : len(rows) - start] = rows[start : start + BLOCK].T

@@ -17,6 +17,8 @@ LEAST_YIELD = 0.8
 MOST_EXCLUDED = 0.05
 MARGINAL = 0.8
 """A match is marginal if its implausibility is above this share of the threshold."""
+_ONE_SIDED = 1.645
+"""The standard errors that give a 95% upper bound."""
 _STRATA = {
     "inside": "Kept",
     "near": "Just ruled out",
@@ -85,9 +87,16 @@ def _finding(results: Results) -> Finding:
         text += f" The best has implausibility {number(best_lost)}; the threshold is {number(threshold)}."
     elif tried:
         text += f" Of {tried:,} outside it, none matched."
+    lost = audit["wrongly_excluded"] or 0
+    most_lost = min(lost + _ONE_SIDED * (audit["wrongly_excluded_se"] or 0), 1)
+    unsure = lost <= MOST_EXCLUDED < most_lost
+    if unsure:
+        text += (
+            f" With so few runs, up to {percent(most_lost)} of the matching points could still lie outside."
+        )
     faults = {
         "holds many points that do not match": audit["yield"] < LEAST_YIELD,
-        "leaves out points that match": (audit["wrongly_excluded"] or 0) > MOST_EXCLUDED,
+        "leaves out points that match": lost > MOST_EXCLUDED,
     }
     if list(faults.values()) == [False, True] and best_lost > MARGINAL * threshold:
         return Finding("The audit found marginal matches outside the region.", text, caution=True)
@@ -95,7 +104,7 @@ def _finding(results: Results) -> Finding:
         lead = f"The audit is poor: the region {' and '.join(found_faults)}."
         advice = "Treat the ranges as provisional. More runs_per_wave usually helps."
         return Finding(lead, f"{text} {advice}", caution=True)
-    if audit["yield_low"] < LEAST_YIELD:
+    if unsure or audit["yield_low"] < LEAST_YIELD:
         return Finding("The audit is inconclusive.", f"{text} More audit_runs would narrow the interval.")
     return Finding("The audit supports the region.", text)
 

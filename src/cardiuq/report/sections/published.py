@@ -27,10 +27,15 @@ def build(results: Results) -> Section | None:
     else:
         lead = _KEPT if score <= threshold else "is ruled out"
         shown = number(score, like=(score, threshold)) if abs(score - threshold) < 0.1 else number(score, 2)
-        text = f"Its implausibility is {shown}, against a threshold of {number(threshold)}."
-    faults = _faults(results, results.traces["baseline"])
-    if faults and lead == _KEPT:
-        lead += ", but does not meet every observation"
+        text = f"Its emulated implausibility is {shown}, against a threshold of {number(threshold)}."
+    run = results.traces["baseline"]
+    faults, matches = _faults(results, run), results.region_after(0).accepts(run)[0]
+    if lead == _KEPT and not matches:
+        lead = "does not match, though the emulators could not rule it out"
+    elif lead == _KEPT and faults:
+        lead = "matches by the measure chosen, but does not meet every observation"
+    elif lead == "is ruled out" and matches:
+        lead = "matches, and was wrongly ruled out"
     text += f" Simulated directly, it {faults or 'meets every observation'}."
     return Section("Published model", findings=[Finding(f"The published model {lead}.", text)])
 
