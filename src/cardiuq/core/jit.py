@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 
 from cardiuq.core.cache import cache_folder, engine_digest
+from cardiuq.core.files import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,7 +15,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def jit(function: Function) -> Function:
     """Compile on first use and keep the machine code in cardiuq's cache folder."""
     # Numba bakes in constants from other modules without noticing when they change.
-    folder = cache_folder() / "numba" / engine_digest()[:16]
+    # Nodes with different CPUs that compile at once could also overwrite each other's numbered files.
+    cpu = [llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()]
+    folder = cache_folder() / "numba" / digest([engine_digest(), cpu])[:16]
     # Numba reads this setting as it decorates. Its default, beside the source, may be read-only.
     config: Any = numba.config
     elsewhere, config.CACHE_DIR = config.CACHE_DIR, str(folder)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cardiuq.core.cache import cache_folder
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json
 from cardiuq.store.layout import AUDIT, wave_of
@@ -102,8 +103,12 @@ class Schedule:
             self._require_safe_paths()
             # Jobs inherit this. A home folder may be read-only on the nodes, and then each would compile.
             os.environ.setdefault("XDG_CACHE_HOME", str(self.layout.cache.absolute()))
+        else:  # Likewise: with a read-only home, this is a temporary folder that lasts as long as the driver.
+            os.environ["CARDIUQ_CACHE"] = str(cache_folder().absolute())
         name = getattr(self._workflow.scheduler._executor, "run_uuid", None)
         self.plan.begin(replace(self.record(), slurm_name=name))
+        if self.on_cluster:
+            print(f"Submitting jobs. To follow them: cardiuq status {self.layout.root.resolve()}", flush=True)
 
     def end(self) -> None:
         self.record().write(self.layout)
