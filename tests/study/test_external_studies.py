@@ -8,6 +8,8 @@ import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cardiuq.core.runs import Runs, timed_out
+from cardiuq.report.sections import failures
+from cardiuq.store.results import open_results
 from cardiuq.store.run_store import RunStore
 from cardiuq.study.plan import load_plan
 from cardiuq.study.simulation import Job
@@ -68,7 +70,7 @@ def test_editing_imported_runs_makes_every_file_stale(project):
     assert not set(keys[0].values()) & set(keys[2].values())
 
 
-def test_a_programs_failures_reach_the_report(project):
+def test_a_programs_failures_reach_the_report(project, command):
     (project.folder / "model.awk").write_text(
         'BEGIN { if (a > 0.8) { print "<diverged>" > "/dev/stderr"; exit 4 }\n'
         'printf "y\\n%.17g\\n", a + b > "out.csv" }\n'
@@ -76,14 +78,18 @@ def test_a_programs_failures_reach_the_report(project):
     program = 'kind: command, command: "awk -v a={{a}} -v b={{b}} -f model.awk", results: out.csv'
     project.edit("study.yaml", PYTHON, program)
     project.edit("study.yaml", "max_waves: 2", "max_waves: 1")
-    project.run()
+    plan = load_plan(project.folder / "study.yaml", project.results)
+    plan.spec.write(plan.layout)
+    first_wave = ["design", "collect waves/01", "emulate 1", "decide 1"]
+    for stage in [*first_wave, "design_audit 1", "collect audit", "conclude 1"]:
+        command("stage", project.results, *stage.split())
     runs = project.load("waves/01/runs.nc")
     failed = runs["a"] > 0.8
     assert_array_equal(runs["status"], np.where(failed, "exit_4", "ok"))
     assert_array_equal(runs["y"][~failed], (runs["a"] + runs["b"])[~failed])
     assert len(list(project.results.glob("failed_runs/*/exit_4-*/stderr.txt"))) >= failed.sum() > 0
     assert not list(project.results.glob(".running/*"))
-    assert "&lt;diverged&gt;" in (project.results / "report.html").read_text()
+    assert failures.build(open_results(project.results)).blocks[-1].text.endswith("<diverged>\n")
 
 
 def test_a_new_time_limit_redoes_only_the_runs_that_met_the_old_one(tmp_path):
