@@ -33,5 +33,5 @@ observations: atrial_observations.csv
 
 history_matching:
   runs_per_wave: 500        # Many, since durations jump where a cell starts to alternate or fails.
-  max_waves: 4
+  max_waves: 5
   threshold: 3              # Rule out what misses any observation by over three standard deviations.

@@ -33,6 +33,7 @@ parameters:
 observations: ventricular_observations.csv
 
 history_matching:
-  runs_per_wave: 150
+  runs_per_wave: 300
   max_waves: 6
+  audit_runs: 800
   threshold: 3              # Rule out what misses any observation by over three standard deviations.

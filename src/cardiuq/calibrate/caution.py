@@ -23,7 +23,7 @@ def cautious(compare: Comparison, truth: FloatArray, *, early: bool) -> Emulator
     if early and error > max(compare.variance**0.5, 0.1 * spread):
         reason = "The runs are still too sparse to show the output's detail."
         compare = replace(compare, emulator=compare.emulator.widened(1.5, reason))
-    elif error > 0.1 * compare.variance**0.5 and (truth <= compare.threshold).sum() < _MATCHES_TO_CHECK:
+    if error > 0.1 * compare.variance**0.5 and (truth <= compare.threshold).sum() < _MATCHES_TO_CHECK:
         reason = "Too few runs match to check it where it matters."
         compare = replace(compare, emulator=compare.emulator.widened(1.5, reason))
     if error > 0.01 * spread and _is_at_the_extreme(compare.emulator, compare.value):

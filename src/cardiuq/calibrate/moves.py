@@ -24,7 +24,8 @@ _MOST_GUIDES = 3000
 class Effort:
     """Moves go on until `renewal` is reached along every axis and a share `moved` of the points has moved.
 
-    Renewal is the sum of squared jumps, counted in units of one independent redraw.
+    Renewal is the sum of squared jumps, counted in units of one independent redraw. Beyond 12 inputs, the
+    sweeps allowed grow in proportion.
     """
 
     renewal: float
@@ -43,11 +44,17 @@ def mix(
     halves = np.array_split(np.arange(len(x)), 2)
     walk = _Differences()
     clusters = [count for count in (1, 6, 32) if count == 1 or count * 3 * (n_inputs + 2) <= len(x) / 2]
-    moves: list[_Differences | _Redraw | _Jump] = [walk, _Redraw(space), *map(_Jump, clusters)]
+    blocks = [_Block(size) for size in (4, 8, 14) if 1.5 * size < n_inputs > 8]
+    moves: list[_Differences | _Redraw | _Jump | _Block] = [
+        walk,
+        _Redraw(space),
+        *map(_Jump, clusters),
+        *blocks,
+    ]
     gains, renewal = np.zeros((len(moves), n_inputs)), np.zeros(n_inputs)
-    axes, moved = _whitening(x), np.zeros(len(x), dtype=bool)
+    axes, moved = _whitening(x), np.zeros(x.shape, dtype=bool)
     density = space.scaled_log_density(x)
-    for sweep in range(effort.most_sweeps):
+    for sweep in range(effort.most_sweeps * max(n_inputs, 12) // 12):
         # After one try of each move, two sweeps in three go to the one that best serves the slowest axes.
         best = int((gains @ np.exp(3 * (renewal.min() - renewal))).argmax())
         choice = sweep if sweep < len(moves) else best if sweep % 3 else 0
@@ -58,13 +65,13 @@ def mix(
             accept = -rng.exponential(size=len(rows)) < new_density - density[rows] + log_ratio
             accept[accept] = allowed(proposed[accept])
             x[rows[accept]], density[rows[accept]] = proposed[accept], new_density[accept]
-        changed = (x != before).all(axis=1)
+        changed = x != before
         moved |= changed
         if choice == 0:
             walk.tune(float(changed.mean()))
         gains[choice] = np.mean(((x - before) @ axes) ** 2, axis=0) / 2
         renewal += gains[choice]
-        if renewal.min() >= effort.renewal and moved.mean() >= effort.moved:
+        if renewal.min() >= effort.renewal and moved.all(axis=1).mean() >= effort.moved:
             break
     return x, float(renewal.min())
 
@@ -105,6 +112,27 @@ class _Redraw:
         fresh = self.space.to_scaled(self.space.sample(len(x), rng))
         proposed = np.where(rng.random(x.shape) < chance * rng.random((len(x), 1)), fresh, x)
         return proposed, self.space.scaled_log_density(x) - self.space.scaled_log_density(proposed)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Redraws `size` coordinates from a Gaussian fitted to the guides, given the other coordinates.
+
+    Among many parameters, a step in all of them at once must be tiny to stay within the prior's bounds.
+    """
+
+    size: int
+
+    def propose(self, x: FloatArray, guides: FloatArray, side: int, rng: np.random.Generator) -> Proposal:
+        origin, axes = guides.mean(axis=0), _whitening(guides)
+        proposed, log_ratio = x.copy(), np.empty(len(x))
+        for rows in np.array_split(rng.permutation(len(x)), 32):
+            block = rng.choice(x.shape[1], self.size, replace=False)
+            basis, triangle = np.linalg.qr(axes[block].T)
+            old, new = (x[rows] - origin) @ axes @ basis, rng.normal(size=(len(rows), self.size))
+            proposed[np.ix_(rows, block)] += np.linalg.solve(triangle, (new - old).T).T
+            log_ratio[rows] = (new**2 - old**2).sum(axis=1) / 2
+        return proposed, log_ratio
 
 
 class _Jump:

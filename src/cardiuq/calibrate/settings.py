@@ -12,7 +12,7 @@ class HistoryMatchingSettings(Settings):
 
     runs_per_wave: int = Field(default=150, ge=10, le=100_000)
     """Simulator runs in each wave. Ten for each parameter is a good least number."""
-    max_waves: int = Field(default=8, ge=1, le=99)
+    max_waves: int = Field(default=12, ge=1, le=99)
     """The most waves to run. They stop sooner once the region has settled, or is empty."""
     threshold: float = Field(default=3.0, gt=0, le=30)
     """Points with a greater implausibility, in standard deviations, are ruled out."""

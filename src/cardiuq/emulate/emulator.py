@@ -20,7 +20,7 @@ from cardiuq.gp.threads import one_thread
 
 FEWEST_RUNS = 8
 _MOST_TUNING_RUNS = 300
-"""The search for hyperparameters costs n^3 at every step, and more runs than this change them little."""
+"""The search for hyperparameters costs n^3 at every step, so only its last steps use up to twice this many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +110,7 @@ def fit_emulator(
             if _score(warped) > _score(best) + 0.1:
                 blind, best = warped_blind, warped
     if np.std(best.validation.simulated - best.validation.loo_mean) > 10 * task.resolution:
-        other = turned(blind, _MOST_TUNING_RUNS)
-        if task.held_out_error(other, best.warp) < task.held_out_error(blind, best.warp):
-            best = task.validated(other, best.warp)
+        best = task.validated(task.sharpened(blind, best.warp), best.warp)
     return best
 
 
@@ -139,9 +137,17 @@ class _Task:
         found = maximise_likelihood(x[:_MOST_TUNING_RUNS], latent[:_MOST_TUNING_RUNS], kernel=self.kernel)
         return Posterior(x, latent, for_runs(found, len(x)))
 
-    def held_out_error(self, blind: Posterior, warp: Warp) -> float:
-        held = self.parts[0]
-        return float(np.abs(warp.forward(self.y[held]) - blind.mean(self.x[held])).mean())
+    def sharpened(self, blind: Posterior, warp: Warp) -> Posterior:
+        """Turn a `blind` process's axes if that helps the held-out runs, and polish it on more runs."""
+        x, latent = self.x[self.parts[0]], warp.forward(self.y[self.parts[0]])
+        best = min(blind, turned(blind, _MOST_TUNING_RUNS), key=lambda p: np.abs(latent - p.mean(x)).sum())
+        if len(best.x) <= _MOST_TUNING_RUNS:
+            return best
+        rows = slice(2 * _MOST_TUNING_RUNS)
+        found = maximise_likelihood(
+            best.x[rows], best.y[rows], kernel=self.kernel, start=best.hyperparameters
+        )
+        return Posterior(best.x, best.y, for_runs(found, len(best.x)))
 
     def validated(self, blind: Posterior, warp: Warp) -> Emulator:
         """Test a `blind` process on the held-out runs, and then let it learn from them too."""
