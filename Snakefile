@@ -8,7 +8,7 @@ from pathlib import Path
 from cardiuq.core.errors import InputError, explain
 from cardiuq.core.files import require_space
 from cardiuq.store.layout import AUDIT
-from cardiuq.study.driver import die_with_launcher
+from cardiuq.study.driver import die_with_launcher, is_held
 from cardiuq.study.forecast import forecast
 from cardiuq.study.plan import frozen_plan, load_plan
 from cardiuq.study.scheduling import Schedule
@@ -36,7 +36,10 @@ if workflow.is_main_process:
     # `cardiuq run` shows standard output, and keeps Snakemake's own account for the log.
     logging.getLogger("cardiuq").addHandler(logging.StreamHandler(sys.stdout))
     die_with_launcher()
-    or_exit(PLAN.folder.remove_damaged if workflow.output_settings.dryrun else PLAN.prepare)
+    if not workflow.output_settings.dryrun:
+        or_exit(PLAN.prepare)
+    elif not is_held(FILES):
+        or_exit(PLAN.folder.remove_damaged)
 if config.get("forecast"):
     print(or_exit(forecast, SCHEDULE), flush=True)
 

@@ -91,8 +91,9 @@ def _tell_outcome(layout: Layout, status: int) -> int:
     if status == 2 and (message := re.search(r"^Error: (.*)", log, re.MULTILINE)):
         raise LocatedError(message[1])
     if status:
-        start = log.rfind("Error in rule")
-        print(log[start:] if start >= 0 else log[-2000:], file=sys.stderr)
+        entries = re.split(r"^\[.*\]\n", log, flags=re.MULTILINE)  # Each begins with its time.
+        failures = [each for each in entries if "Error in rule" in each and "Trying to restart" not in each]
+        print(failures[0] if failures else log[-2000:], file=sys.stderr)
         print(f"The study did not finish. {RESUME}", file=sys.stderr)
         return 1
     if "Nothing to be done" in log:
