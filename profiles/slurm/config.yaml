@@ -20,8 +20,15 @@ executor: slurm
 keep-going: true          # A batch that fails for good does not stop the others.
 slurm-init-seconds-before-status-checks: 10
 slurm-pass-command-as-script: true
-# squeue forgets a finished job within minutes, but sacct needs accounting, which not every cluster has.
+
+# Jobs are followed with squeue, unless this cluster forgets finished jobs between two checks, and has accounting.
+# With sacct, the plugin would both resubmit a lost node's job and leave Slurm to requeue it.
 __use_yte__: true
 __definitions__:
-  - import subprocess
-slurm-status-command: ?"squeue" if subprocess.getstatusoutput("sacct -n -j 1")[0] else "sacct"
+  - from subprocess import getstatusoutput
+  - from snakemake_executor_plugin_slurm.job_status_query import get_min_job_age
+?if 0 < (get_min_job_age() or 0) < 240 and getstatusoutput("sacct -n -j 1")[0] == 0:
+  slurm-status-command: sacct
+  slurm-no-requeue: true
+?else:
+  slurm-status-command: squeue
