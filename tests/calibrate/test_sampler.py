@@ -91,3 +91,12 @@ def test_the_standard_error_matches_the_scatter_between_seeds():
 @pytest.mark.parametrize("function", [lambda x: 1.2 + np.abs(x[:, 0] - 0.3), lambda x: np.full(len(x), 5.0)])
 def test_a_region_out_of_reach_is_empty(function):
     assert draw(box(2), function, size=400)[1].volume == 0
+
+
+def test_a_thin_slab_among_thirty_parameters_is_well_mixed_and_uniform():
+    """Six differences of pairs are each held within 0.05 of 0, which leaves 18 parameters free."""
+    x, population = draw(box(30), lambda x: np.abs(x[:, :6] - x[:, 6:12]).max(axis=1) / 0.05)
+    assert population.renewal >= 1
+    assert agrees(population, (1 - 0.95**2) ** 6)
+    assert is_uniform(x[:, 20])
+    assert is_uniform(0.5 + (x[:, 0] - x[:, 6]) / 0.1)

@@ -7,6 +7,8 @@ from scipy import stats
 from cardiuq.emulate.emulator import fit_emulator
 from cardiuq.emulate.validation import HeldOut, judge
 from cardiuq.emulate.warp import Warp
+from cardiuq.gp.model import Hyperparameters
+from cardiuq.gp.posterior import Posterior
 
 X, NEW = np.split(default_rng(1).random((4200, 3)), [200])
 NORMAL = stats.norm.ppf((np.arange(150) + 0.5) / 150)
@@ -81,3 +83,28 @@ def test_held_out_diagnostics_match_their_definitions():
 def test_warped_moments_are_those_of_johnsons_distribution():
     expected = stats.johnsonsu(-0.7 / 0.5, 1 / 0.5, loc=2, scale=3).stats()
     assert_allclose(Warp(2, 3).moments(np.array(0.7), np.array(0.25)), expected)
+
+
+def test_a_switch_along_a_slanted_direction_is_followed():
+    y, truth = (np.tanh(8 * (x @ [1, -1, 0.7] - 0.3)) for x in (X, NEW))
+    emulator = fit_emulator(X, y, default_rng(1))
+    # Turned, it is a function of one input, known at 200 places.
+    assert np.std(emulator.predict(NEW)[0] - truth) < 0.005
+    assert np.array_equal(emulator.predict(NEW[7:8])[0], emulator.predict(NEW)[0][7:8])
+
+
+def test_the_variance_is_larger_where_the_output_is_noisier():
+    y = X[:, 1] + np.sin(3 * X[:, 0]) + default_rng(3).normal(0, np.where(X[:, 0] > 0.5, 0.2, 0.01))
+    variance = fit_emulator(X, y, default_rng(1)).predict(NEW)[1]
+    assert np.median(variance[NEW[:, 0] > 0.7]) > 3 * np.median(variance[NEW[:, 0] < 0.3])
+
+
+def test_leaving_two_out_equals_refitting_without_them():
+    y, hyperparameters = (
+        np.sin(5 * X[:30].sum(axis=1)),
+        Hyperparameters("matern52", "linear", np.ones(3), 1e-4),
+    )
+    full, rest = Posterior(X[:30], y, hyperparameters), Posterior(X[2:30], y[2:], hyperparameters)
+    errors, variance = full.leave_two_out()
+    assert_allclose(errors[0, 1], y[1] - rest.mean(X[1:2])[0])
+    assert_allclose(variance[0, 1] / full.process_variance, rest.variance(X[1:2])[0] / rest.process_variance)

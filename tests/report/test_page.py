@@ -15,7 +15,7 @@ from matplotlib.text import Text
 from cardiuq.report.blocks import Plot
 from cardiuq.report.drawing import STYLE
 from cardiuq.report.page import SECTIONS, write_report
-from cardiuq.report.sections import action_potentials, audit
+from cardiuq.report.sections import action_potentials, audit, published
 
 
 def page(results):
@@ -123,11 +123,11 @@ def test_one_constrained_parameter_is_told_from_thirty(reported):
 
 def test_a_published_model_that_misses_is_said_to_be_ruled_out(reported):
     results = reported("cell")
-    published = results.traces["baseline"]["slow.apd90"][0]
+    duration = results.traces["baseline"]["slow.apd90"][0]
 
     assert "The published model is ruled out." in text(results)
     assert figures_in(r"misses slow.apd90 \(# ms, against # to #\)", text(results)) == [
-        round(published),
+        round(duration),
         298,
         322,
     ]
@@ -188,3 +188,17 @@ def test_writing_again_gives_the_same_page_and_removes_stale_figures(reported):
 
     assert page(results) == before
     assert not any(path.exists() for path in stale)
+
+
+def test_an_audit_too_small_to_bound_the_loss_supports_nothing(reported):
+    results = with_audit(reported("two parts"), wrongly_excluded=0.0, wrongly_excluded_se=0.2)
+    (finding,) = audit.build(results).findings
+    assert finding.lead == "The audit is inconclusive."
+    assert "up to 33%" in finding.text
+
+
+def test_a_published_model_that_misses_is_never_called_kept(reported):
+    results = with_audit(reported("cell"))
+    results.summary["history_matching"]["baseline_implausibility"] = 2.9
+    (finding,) = published.build(results).findings
+    assert finding.lead == "The published model does not match, though the emulators could not rule it out."

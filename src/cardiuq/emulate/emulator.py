@@ -11,7 +11,7 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.emulate.local import LOCALITIES, LocalError, blended, left_out_factors
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
-from cardiuq.gp.axes import turned
+from cardiuq.gp.axes import angles, turned
 from cardiuq.gp.kernels import Kernel
 from cardiuq.gp.likelihood import for_runs, maximise_likelihood
 from cardiuq.gp.model import Hyperparameters, Trend
@@ -20,7 +20,7 @@ from cardiuq.gp.threads import one_thread
 
 FEWEST_RUNS = 8
 _MOST_TUNING_RUNS = 300
-"""The search for hyperparameters costs n^3 at every step, so only its last steps use up to twice this many."""
+"""The search for hyperparameters costs n^3 at every step, so only the last steps use twice this many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ def fit_emulator(
     checked: BoolArray | None = None,
     focus: float | None = None,
     resolution: float = 0.0,
-    rarity: float = 0.02,
+    rarity: float = 0.05,
 ) -> Emulator:
     """Fit, validate and, if need be, widen an emulator of finite values `y`.
 
@@ -140,7 +140,7 @@ class _Task:
     def sharpened(self, blind: Posterior, warp: Warp) -> Posterior:
         """Turn a `blind` process's axes if that helps the held-out runs, and polish it on more runs."""
         x, latent = self.x[self.parts[0]], warp.forward(self.y[self.parts[0]])
-        best = min(blind, turned(blind, _MOST_TUNING_RUNS), key=lambda p: np.abs(latent - p.mean(x)).sum())
+        best = min(blind, turned(blind, _MOST_TUNING_RUNS), key=lambda p: _surprise(p, x, latent))
         if len(best.x) <= _MOST_TUNING_RUNS:
             return best
         rows = slice(2 * _MOST_TUNING_RUNS)
@@ -162,14 +162,18 @@ class _Task:
             hyperparameters = maximise_likelihood(x, latent, kernel=self.kernel, start=hyperparameters)
         posterior = Posterior(x, latent, hyperparameters)
         (mean, variance), factors = posterior.leave_one_out(), left_out_factors(posterior, floor)
+        blind_factors = LocalError.of(blind, floor).factor(x[held])
+        # Axes that were turned to suit these runs flatter their leave-one-out errors (Akaike's correction).
+        optimism = np.sqrt(1 + 2 * angles(x.shape[1]) / len(x)) if hyperparameters.axes is not None else 1.0
         predicted, emulators = warp.inverse(mean[self.checked]), []
         for locality in LOCALITIES:
             sd = np.sqrt(blended(factors, locality) * variance + floor)
             errors = ((latent - mean) / sd)[self.checked]
+            blind_sd = np.sqrt(blended(blind_factors, locality) * covariance.diagonal())
             # A surprise among the held-out runs has already raised the final fit's variance; count it once.
-            surprise = residuals / np.maximum(np.sqrt(covariance.diagonal()), sd[held])
+            surprise = residuals / np.maximum(blind_sd, sd[held])
             validation = Validation(
-                *judge(errors, surprise, held_out.p_value, self.rarity),
+                *judge(optimism * errors, surprise, held_out.p_value, self.rarity),
                 simulated=self.y[self.checked],
                 loo_mean=predicted,
                 loo_sd=sd[self.checked] * warp.stretch(predicted),
@@ -178,6 +182,12 @@ class _Task:
             )
             emulators.append(Emulator(x, self.y, hyperparameters, warp, float(floor), locality, validation))
         return max(emulators, key=_score)
+
+
+def _surprise(posterior: Posterior, x: FloatArray, y: FloatArray) -> float:
+    """Return minus the mean log density of new runs under Laplace errors, which forgive a stray one."""
+    scale = np.sqrt(posterior.variance(x) / 2)
+    return float(np.mean(np.log(scale) + np.abs(y - posterior.mean(x)) / scale))
 
 
 def has_long_tails(emulator: Emulator) -> bool:

@@ -74,10 +74,11 @@ def judge(
 ) -> tuple[str, str, float]:
     """Return the verdict, its reason, and the least widening that passes every check.
 
-    Standardised errors should have a root mean square of 1, and a tail no heavier than a normal one as far
+    Standardised errors should be of normal size on average, and a tail no heavier than a normal one as far
     out as the probability `rarity`. Only overconfidence counts: it is what excludes good points.
     """
-    largest, spread = float(np.abs(loo_errors).max()), _root_mean_square(loo_errors)
+    # One wild error would inflate a root mean square, and it is the tail's business.
+    largest, spread = float(np.abs(loo_errors).max()), float(np.abs(loo_errors).mean() / np.sqrt(2 / np.pi))
     asked = [
         (spread, f"Leave-one-out errors were {spread:.2g} times the predicted size."),
         (
@@ -89,7 +90,7 @@ def judge(
         spread = _root_mean_square(held_out_errors)
         asked.append((spread, f"Errors on held-out runs were {spread:.2g} times the predicted size."))
     widening, reason = max(asked)
-    if widening < 1.1:
+    if widening < 1.05:
         return VALID, "", 1.0
     return (WIDENED if widening <= MOST_WIDENING else LEFT_OUT), reason, widening
 
@@ -101,9 +102,11 @@ def _root_mean_square(errors: FloatArray) -> float:
 def _tail_excess(errors: FloatArray, rarity: float) -> float:
     """Return the error that a share `rarity` exceeds, over what it would be for normal errors.
 
-    Both come from an exponential tail fitted to the largest tenth. The largest error alone would understate
-    it: a few runs seldom land on the worst of a cliff.
+    Unless ten errors lie beyond it, both come from an exponential tail fitted to the largest tenth. The
+    largest error alone would understate it: a few runs seldom land on the worst of a cliff.
     """
+    if rarity * len(errors) >= 10:
+        return float(np.quantile(np.abs(errors), 1 - rarity) / -special.ndtri(rarity / 2))
     count = min(max(len(errors) // 10, 4), 60)
     share, tail = count / len(errors), np.sort(np.abs(errors))[-count - 1 :]
     reach = np.log(share / rarity)

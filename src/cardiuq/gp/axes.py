@@ -19,6 +19,11 @@ _ROUNDS = 2
 _STEP = 1e-3
 
 
+def angles(n_inputs: int) -> int:
+    """Return how many numbers it takes to fix the axes."""
+    return n_inputs * (n_inputs - 1) // 2
+
+
 @one_thread()
 def turned(posterior: Posterior, tuning_runs: int) -> Posterior:
     """Return the process on turned axes, with length scales from its first `tuning_runs` runs.
@@ -26,8 +31,8 @@ def turned(posterior: Posterior, tuning_runs: int) -> Posterior:
     It is returned unchanged unless the log likelihood gains more than the number of angles (Akaike's rule).
     """
     x, y, kernel = posterior.x, posterior.y, posterior.hyperparameters.kernel
-    angles = x.shape[1] * (x.shape[1] - 1) // 2
-    if not 0 < 2 * angles < len(x):
+    cost = angles(x.shape[1])
+    if not 0 < 2 * cost < len(x):
         return posterior
     best = latest = posterior
     for _ in range(_ROUNDS):
@@ -37,7 +42,7 @@ def turned(posterior: Posterior, tuning_runs: int) -> Posterior:
         if latest.log_likelihood <= best.log_likelihood:
             break
         best = latest
-    return best if best.log_likelihood > posterior.log_likelihood + angles else posterior
+    return best if best.log_likelihood > posterior.log_likelihood + cost else posterior
 
 
 def _bending_axes(posterior: Posterior) -> FloatArray:
