@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -106,6 +107,8 @@ class Schedule:
         else:  # Likewise: with a read-only home, this is a temporary folder that lasts as long as the driver.
             os.environ["CARDIUQ_CACHE"] = str(cache_folder().absolute())
         name = getattr(self._workflow.scheduler._executor, "run_uuid", None)
+        if name and not shutil.which("sbatch"):
+            raise InputError("Slurm's sbatch is not on PATH. Start from a login node, or give no profile.")
         self.plan.begin(replace(self.record(), slurm_name=name))
         if self.on_cluster:
             print(f"Submitting jobs. To follow them: cardiuq status {self.layout.root.resolve()}", flush=True)
