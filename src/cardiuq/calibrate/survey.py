@@ -78,7 +78,8 @@ def _verdict(number: int, kept: float, expected_yield: float) -> str:
     """Stop once little is left to rule out. That takes two waves: the second tests the first."""
     if kept == 0:
         return "empty"
-    settled = (expected_yield >= 0.85 and kept >= 0.9) or (expected_yield >= 0.97 and kept >= 0.5)
+    enough = 0.9 if number == 2 else 0.85  # Two waves have seen little of where the simulator fails.
+    settled = (expected_yield >= enough and kept >= 0.9) or (expected_yield >= 0.97 and kept >= 0.5)
     return "converged" if number > 1 and settled else "continue"
 
 
