@@ -25,6 +25,7 @@ VOLTAGE_UNITS = {
     "amplitude": "{V}",
     "dvdt_max": "{V}/ms",
     "apdNN": "ms",
+    "widthNN": "ms",
     "triangulation": "ms",
     "v_plateau": "{V}",
 }
@@ -36,7 +37,7 @@ DOME_MS = 100.0
 
 def family(name: str) -> str:
     """Return the biomarker's key in the tables of units: `apdNN` for `apd90`."""
-    return "" if name.endswith("NN") else re.sub(r"^(apd|cad)[1-9][0-9]?$", r"\1NN", name)
+    return "" if name.endswith("NN") else re.sub(r"^(apd|width|cad)[1-9][0-9]?$", r"\1NN", name)
 
 
 @dataclass(frozen=True)
@@ -137,11 +138,18 @@ class Beat:
     def apd(self, percent: float) -> FloatArray:
         return self.repolarisation_ms(percent) - self.upstroke_ms
 
+    def width(self, percent: float) -> FloatArray:
+        """Return the time from the voltage's rise through this level of repolarisation to its fall."""
+        level = self.v_peak - percent / 100 * self.amplitude
+        return self.repolarisation_ms(percent) - self.voltage.rises_to(level, self.start_ms, self.end_ms)
+
     def _raw(self, name: str) -> FloatArray:
         if family(name) in CALCIUM_UNITS:
             return self._of_calcium(name)
         if family(name) == "apdNN":
             return self.apd(int(name[3:]))
+        if family(name) == "widthNN":
+            return self.width(int(name[5:]))
         if name == "triangulation":
             return self.apd(90) - self.apd(40)
         if name == "v_plateau":

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from cardiuq.cell.biomarkers import CALCIUM_UNITS, NO_REPOLARISATION, STANDARD, VOLTAGE_UNITS, family
+from cardiuq.cell.drug import Dosing
 from cardiuq.cell.pacing import Outcome, Pacer, pace_steadily
 from cardiuq.cell.probes import Probe
 from cardiuq.cell.restitution import NO_CAPTURE, premature_beat, refractory_period, steepest_slope
@@ -54,6 +55,7 @@ class Experiment:
     solver: Solver
     pulse: Pulse | None
     tolerance: float
+    dosing: Dosing = field(default_factory=Dosing)
 
     @cached_property
     def units(self) -> dict[str, str]:
@@ -98,6 +100,7 @@ class Experiment:
 
         A run that may have amplified the solver's errors is done again, more finely, until it is confirmed.
         """
+        points = self.dosing.extend(points)
         result = self._attempt(points, biomarkers, traces, self.tolerance)
         rows, before = np.flatnonzero(result.sensitive), result.apd[result.sensitive]
         for finer in _REFINEMENTS:

@@ -1,10 +1,12 @@
 """Checking a study's protocols and parameters against its model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from cardiuq.cell.drug import Dosing, position_of
 from cardiuq.cell.experiment import Experiment
 from cardiuq.cell.settings import MAX_MS, Protocol, Target
 from cardiuq.cell.solver import Solver
@@ -35,7 +37,13 @@ def baseline_point(model: CellModel, targets: Mapping[str, Target]) -> FloatArra
                 raise InputError(
                     f"{name} is already set by {setters[name]}. Let one of them scale it.", key=key
                 )
-    return np.array([1.0 if t.mode == "scales" else model.values[t.names[0]] for t in targets.values()])
+    return np.array(
+        [
+            1.0 if t.mode == "scales" else model.values[t.names[0]] if t.names else t.baseline
+            for t in targets.values()
+        ],
+        dtype=float,
+    )
 
 
 def plan(
@@ -43,8 +51,9 @@ def plan(
 ) -> Experiment:
     """Return the experiment that a protocol describes."""
     key = ("simulator", "protocols", name)
-    baseline = baseline_point(model, targets)
-    model = model.changed(_changes(model, protocol, targets, key))
+    dosing, published = Dosing(protocol.drug, tuple(targets)), baseline_point(model, targets)
+    model = model.changed([*_changes(model, protocol, targets, key), *dosing.changes(model, (*key, "drug"))])
+    baseline = dosing.extend(published[None])[0]
     pulse = None
     if protocol.stimulus:
         pulse = Pulse(protocol.stimulus.amplitude, protocol.stimulus.duration, None)
@@ -52,9 +61,8 @@ def plan(
         pulse = model.stimulus.pulse
     elif not protocol.spontaneous:
         protocol = _without_stimulus(model, protocol, key)
-    experiment = Experiment(
-        protocol, Solver(model, len(targets), protocol.stimulus is not None), pulse, tolerance
-    )
+    solver = Solver(model, len(baseline), protocol.stimulus is not None)
+    experiment = Experiment(protocol, solver, pulse, tolerance, dosing)
     _check_timing(experiment, key)
     _check_traces(experiment, (*key, "traces"))
     return experiment
@@ -70,7 +78,13 @@ def _changes(model: CellModel, protocol: Protocol, targets: Mapping[str, Target]
             ]
         for name, number in numbers.items():
             model.require_changeable(model.own_name(name), (*key, mode, name))
-            changes.append(Change(model.own_name(name), "sets" if mode == "sets" else "scales", number))
+            change = Change(model.own_name(name), "sets" if mode == "sets" else "scales")
+            if isinstance(number, str):
+                changes.append(
+                    replace(change, parameter=position_of(number, list(targets), (*key, mode, name)))
+                )
+            else:
+                changes.append(replace(change, number=number))
     return changes
 
 
@@ -93,6 +107,7 @@ def _without_stimulus(model: CellModel, protocol: Protocol, key: Key) -> Protoco
             duration=duration,
             sets=protocol.sets,
             scales=protocol.scales,
+            drug=protocol.drug,
             traces=protocol.traces,
         )
     raise InputError(

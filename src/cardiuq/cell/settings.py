@@ -6,6 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cardiuq.cell.drug import Drug
+from cardiuq.core.errors import Key
 from cardiuq.core.settings import Settings
 
 MAX_BEATS, MAX_MS = 1_000_000, 1e9
@@ -21,6 +23,8 @@ class Target:
 
     mode: Literal["scales", "sets"]
     names: tuple[str, ...]
+    baseline: float | None = None
+    """Its value at the baseline, if it has no names and acts only where protocols name it."""
 
 
 class Stimulus(Settings):
@@ -66,11 +70,22 @@ class Protocol(Settings):
     duration: Milliseconds | None = None
     """The whole time simulated, with `times` (default: 1000 past the last) or `spontaneous` (20000)."""
     stimulus: Stimulus | None = None
-    sets: dict[str, float] = Field(default_factory=dict)
-    """Constants or initial states replaced in this protocol."""
-    scales: dict[str, float] = Field(default_factory=dict)
+    sets: dict[str, float | str] = Field(default_factory=dict)
+    """Constants or initial states replaced in this protocol, by a number or a named parameter."""
+    scales: dict[str, float | str] = Field(default_factory=dict)
     """Constants or initial states multiplied in this protocol, on top of any parameter."""
+    drug: Drug | None = None
     traces: Traces | None = None
+
+    def named_parameters(self) -> list[tuple[str, Key]]:
+        """Return each parameter that stands in place of a number, with its key below the protocol's own."""
+        changes = [(mode, *each) for mode in ("sets", "scales") for each in getattr(self, mode).items()]
+        named: list[tuple[str, Key]] = [
+            (by, (mode, name)) for mode, name, by in changes if isinstance(by, str)
+        ]
+        return named + [
+            (name, ("drug", *key)) for name, key in (self.drug.named_parameters() if self.drug else ())
+        ]
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -78,7 +93,7 @@ class Protocol(Settings):
         kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
         if len(kinds) != 1:
             raise ValueError(f"Give exactly one of {', '.join(_KEYS_OF_KIND)}.")
-        stray = given - {kinds[0], "sets", "scales", "traces", *_KEYS_OF_KIND[kinds[0]]}
+        stray = given - {kinds[0], "sets", "scales", "drug", "traces", *_KEYS_OF_KIND[kinds[0]]}
         if stray:
             raise ValueError(f"{min(stray)} has no meaning with {kinds[0]}. Remove one of them.")
         if self.beats and self.steady_state:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ class CellSimulator:
     ) -> None:
         self.model = model = load_model(settings, folder)
         targets = {
-            name: Target(target.mode, tuple(map(model.own_name, target.names)))
+            name: replace(target, names=tuple(map(model.own_name, target.names)))
             for name, target in (targets or {}).items()
         }
         self.parameters = tuple(targets)
@@ -67,6 +68,7 @@ class CellSimulator:
         self._parameter_units = {
             name: "1" if target.mode == "scales" else model.equations.variables[target.names[0]].unit
             for name, target in targets.items()
+            if target.names
         }
         self._require_stimulus_if_silent(settings)
 
