@@ -1,4 +1,4 @@
-"""History matching of one study: snakemake --cores 2 [--config study=my/study.yaml]"""
+"""The analyses of one study: snakemake --cores 2 [--config study=my/study.yaml]"""
 
 import logging
 import shlex
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cardiuq.core.errors import InputError, explain
 from cardiuq.core.files import require_space
-from cardiuq.store.layout import AUDIT
+from cardiuq.study.analyses import analyses
 from cardiuq.study.driver import die_with_launcher, is_held
 from cardiuq.study.forecast import forecast
 from cardiuq.study.plan import frozen_plan, load_plan
@@ -46,26 +46,33 @@ if config.get("forecast"):
 # Naming the interpreter makes the jobs work without an activated environment.
 STAGE = shlex.join([sys.executable, "-P", "-m", "cardiuq", "stage", str(FILES.root.absolute())])
 
+TARGETS = []
+"""The files that the analyses leave, or functions that name them."""
+
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/simulate.smk"
+include: "workflow/rules/steps.smk"
+
+
+for name in PLAN.spec.analyses:
+    for file in analyses()[name].rules:
+
+        include: f"workflow/rules/{file}"
+
+
+include: "workflow/rules/report.smk"
 
 
 rule all:
     input:
         [PLAN.stamp(scope) for scope in PLAN.spec.keys],
-        every_wave,
-        ending,
+        *TARGETS,
+        [FILES.summary_of(name) for name in PLAN.spec.analyses],
+        FILES.summary,
         FILES.report,
         FILES.figures,
     default_target: True
-
-
-include: "workflow/rules/design.smk"
-include: "workflow/rules/simulate.smk"
-include: "workflow/rules/emulate.smk"
-include: "workflow/rules/decide.smk"
-include: "workflow/rules/audit.smk"
-include: "workflow/rules/report.smk"
 
 
 onstart:

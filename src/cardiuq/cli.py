@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -11,21 +10,6 @@ import typer
 import cardiuq
 from cardiuq.core.errors import InputError, explain
 from cardiuq.store.layout import Layout
-
-STAGES = {
-    "design": "cardiuq.study.design",
-    "pilot": "cardiuq.study.simulation",
-    "simulate": "cardiuq.study.simulation",
-    "collect": "cardiuq.study.simulation",
-    "emulate": "cardiuq.study.matching",
-    "decide": "cardiuq.study.matching",
-    "design_audit": "cardiuq.study.matching",
-    "draw_region": "cardiuq.study.design",
-    "project": "cardiuq.study.matching",
-    "conclude": "cardiuq.study.matching",
-    "record_traces": "cardiuq.study.traces",
-    "report": "cardiuq.cli",
-}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -184,11 +168,12 @@ def profile() -> None:
 @app.command(hidden=True)
 def stage(folder: Path, name: str, arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """Do one job of the workflow."""
+    from cardiuq.study.analyses import find_stage
     from cardiuq.study.driver import working
 
     layout = Layout(folder)
     with working(layout, name):
-        getattr(import_module(STAGES[name]), name)(layout, *arguments or ())
+        find_stage(name)(layout, *arguments or ())
 
 
 def report(layout: Layout) -> None:

@@ -9,7 +9,7 @@ from cardiuq.report.page import write_report
 from cardiuq.store.json_files import read_json
 from cardiuq.store.layout import AUDIT
 from cardiuq.store.results import open_results
-from cardiuq.study import design, matching, simulation, traces
+from cardiuq.study import design, matching, simulation, status, traces
 from cardiuq.study.plan import load_plan
 
 UNIT = {"prior": "uniform", "low": 0, "high": 1}
@@ -112,6 +112,7 @@ def run_study(folder, study, function=""):
         design.draw_region(layout, wave)
     if plan.spec.has_voltage:
         traces.record_traces(layout, wave)
+    status.summarise(layout)
     return open_results(layout.root)
 
 

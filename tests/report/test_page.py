@@ -14,7 +14,7 @@ from matplotlib.text import Text
 
 from cardiuq.report.blocks import Plot
 from cardiuq.report.drawing import STYLE
-from cardiuq.report.page import SECTIONS, write_report
+from cardiuq.report.page import builders, write_report
 from cardiuq.report.sections import action_potentials, audit, published
 
 
@@ -47,7 +47,7 @@ def test_no_label_is_clipped_or_overlaps_another(any_results, monkeypatch):
     drawn, draw = [], Text.draw
     monkeypatch.setattr(Text, "draw", lambda label, renderer: (drawn.append(label), draw(label, renderer)))
     with matplotlib.style.context(["default", STYLE]):
-        sections = filter(None, (build(any_results) for build in SECTIONS))
+        sections = filter(None, (build(any_results) for build in builders(any_results)))
         for plot in (block for section in sections for block in section.blocks if isinstance(block, Plot)):
             drawn.clear()
             FigureCanvasAgg(plot.figure).draw()

@@ -81,7 +81,7 @@ def test_a_programs_failures_reach_the_report(project, command):
     plan = load_plan(project.folder / "study.yaml", project.results)
     plan.spec.write(plan.layout)
     first_wave = ["design", "collect waves/01", "emulate 1", "decide 1"]
-    for stage in [*first_wave, "design_audit 1", "collect audit", "conclude 1"]:
+    for stage in [*first_wave, "design_audit 1", "collect audit", "conclude 1", "summarise"]:
         command("stage", project.results, *stage.split())
     runs = project.load("waves/01/runs.nc")
     failed = runs["a"] > 0.8

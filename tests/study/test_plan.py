@@ -7,9 +7,9 @@ import pytest
 
 import cardiuq.cell
 from cardiuq.core.errors import InputError
-from cardiuq.study.folder import SCOPES
 from cardiuq.study.plan import load_plan
 
+SCOPES = ("first_wave", "waves", "ending", "report")
 STUDY = """\
 seed: 1
 simulator: {kind: cell, model: cell.mmt, protocols: {paced: {cycle_length: 1000, beats: 2}}}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cardiuq.core.errors import InputError
-from cardiuq.store.spec import Spec
+from cardiuq.store.spec import Part, Spec
 from cardiuq.study import batches
 from cardiuq.study.sizing import Limits, batch_seconds, job_count
 from cardiuq.study.tally import Tally
@@ -15,8 +15,8 @@ WAVE = "waves/01"
 
 
 def spec(runs, **batching):
-    settings = {"history_matching": {"runs_per_wave": runs}}
-    return Spec("study.yaml", settings, "f", ["y"], {}, [], False, {}, {}, **batching)
+    parts = {WAVE: Part("history_matching", "first_wave", "wave 1", runs)}
+    return Spec("study.yaml", {}, "f", ["y"], {}, [], False, parts=parts, **batching)
 
 
 def cost(seconds):

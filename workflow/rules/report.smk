@@ -1,43 +1,22 @@
-rule project:
-    """Project the region onto each pair of parameters."""
+rule summarise:
+    """Gather the analyses' summaries."""
     input:
-        stamp=PLAN.stamp("ending"),
-        waves=every_wave,
+        stamp=PLAN.stamp("report"),
+        summaries=[FILES.summary_of(name) for name in PLAN.spec.analyses],
     output:
-        projections=FILES.projections,
-    params:
-        wave=last_wave_among,
+        summary=FILES.summary,
     log:
-        FILES.log("project"),
-    resources:
-        **SCHEDULE.analysis_resources("project"),
+        FILES.log("summarise"),
+    localrule: True
     shell:
-        stage("project", "{params.wave}")
-
-
-rule record_traces:
-    """Record action potentials of the baseline, of each wave and of the final region."""
-    input:
-        stamp=PLAN.stamp("ending"),
-        waves=every_wave,
-    output:
-        traces=FILES.traces,
-    params:
-        wave=last_wave_among,
-    log:
-        FILES.log("record_traces"),
-    resources:
-        **SCHEDULE.analysis_resources("record_traces"),
-    shell:
-        stage("record_traces", "{params.wave}")
+        stage("summarise")
 
 
 rule report:
     """Write the report and its figures."""
     input:
-        stamp=PLAN.stamp("report"),
-        waves=every_wave,
-        ending=ending,
+        FILES.summary,
+        *TARGETS,
     output:
         report=FILES.report,
         figures=directory(FILES.figures),

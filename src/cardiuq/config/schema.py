@@ -18,6 +18,7 @@ from cardiuq.core.observations import Observations
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
 
+ANALYSES = ("history_matching",)
 UNAVAILABLE_ANALYSES = ("propagation", "sensitivity", "calibration")
 MAX_NAMES = 1000
 
@@ -59,6 +60,10 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
             )
         return self
 
+    def analyses(self) -> list[str]:
+        """Return the names of the analyses' sections that are present."""
+        return [name for name in ANALYSES if getattr(self, name) is not None]
+
     def kind(self) -> Kind:
         return find_kind(self.simulator.kind)  # type: ignore[attr-defined]
 
@@ -92,8 +97,7 @@ def read_settings(path: Path) -> StudySettings:
     if isinstance(content.get("observations"), str):
         with locating(path, "observations"):
             content["observations"] = read_observations(path.parent / content["observations"])
-    if content.get("history_matching", {}) is None:
-        content["history_matching"] = {}
+    content |= {name: {} for name in ANALYSES if content.get(name, {}) is None}
     with locating(path):
         return parse_settings(content)
 

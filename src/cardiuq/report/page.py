@@ -3,7 +3,8 @@
 import base64
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,37 +14,9 @@ from jinja2 import Environment
 from cardiuq.core.files import replacing
 from cardiuq.report.blocks import Plot, Section
 from cardiuq.report.drawing import STYLE
-from cardiuq.report.sections import (
-    action_potentials,
-    assumptions,
-    audit,
-    conflict,
-    emulators,
-    failures,
-    outputs,
-    pairs,
-    parameters,
-    provenance,
-    published,
-    waves,
-)
+from cardiuq.report.sections import assumptions, provenance
+from cardiuq.report.wording import listed
 from cardiuq.store.results import Results
-
-SECTIONS: Sequence[Callable[[Results], Section | None]] = (
-    parameters.build,
-    conflict.build,
-    published.build,
-    action_potentials.build,
-    outputs.build,
-    pairs.build,
-    waves.build,
-    emulators.build,
-    failures.build,
-    audit.build,
-    assumptions.build,
-    provenance.build,
-)
-"""In the order of the page and of its conclusion. One that has nothing to say returns None."""
 
 _PIXELS_PER_INCH = 120
 _FORMATS = {
@@ -60,9 +33,10 @@ def write_report(results: Results) -> None:
         warnings.filterwarnings(
             "ignore", "Glyph .* missing"
         )  # SVG keeps text, so the viewer's fonts draw it.
-        sections = [section for build in SECTIONS if (section := build(results))]
+        sections = [section for build in builders(results) if (section := build(results))]
         plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
         images = {plot.name: _save(plot, number, figures) for number, plot in enumerate(plots, start=1)}
+    figures.mkdir(exist_ok=True)
     for path in figures.iterdir():
         if path.suffix[1:] in _FORMATS and path.stem not in images:
             path.unlink()
@@ -71,15 +45,23 @@ def write_report(results: Results) -> None:
     environment.filters["anchor"] = lambda text: re.sub(r"\W+", "-", text.lower())
     template = environment.from_string(files(__package__).joinpath("template.html").read_text("utf-8"))
     findings = [finding for section in sections for finding in section.findings]
+    done = [name.replace("_", " ") for name in results.spec.analyses]
     html = template.render(
         title=results.name,
-        subtitle=f"History matching of {provenance.simulator_name(results)}",
+        subtitle=f"{listed(done).capitalize()} of {provenance.simulator_name(results)}",
         findings=sorted(findings, key=lambda finding: not finding.caution),
         sections=[section for section in sections if section.blocks],
         images=images,
     )
     with replacing(page) as scratch:
         scratch.write_text(html, encoding="utf-8")
+
+
+def builders(results: Results) -> list[Callable[[Results], Section | None]]:
+    """In the order of the page and of its conclusion. One that has nothing to say returns None."""
+    names = [name for sections in results.spec.report.values() for name in sections]
+    own = [import_module(f"cardiuq.report.sections.{name}").build for name in names]
+    return [*own, assumptions.build, provenance.build]
 
 
 def _save(plot: Plot, number: int, folder: Path) -> dict[str, object]:

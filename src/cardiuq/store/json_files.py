@@ -1,11 +1,13 @@
 """The JSON files of a study."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from cardiuq.core.errors import InputError
 from cardiuq.core.files import replacing
+from cardiuq.store.layout import Layout
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -22,3 +24,8 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
         raise InputError(f"{path}: It is missing or damaged. Run the study again to rebuild it.") from None
+
+
+def read_summaries(layout: Layout, analyses: Iterable[str]) -> dict[str, Any]:
+    """Return the summary of each of the analyses that has finished."""
+    return {name: read_json(layout.summary_of(name)) for name in analyses if layout.summary_of(name).exists()}

@@ -14,7 +14,7 @@ def wave_of(part: str) -> int:
 
 @dataclass(frozen=True)
 class Layout:
-    """A *part* is a folder that holds one design and its runs: `waves/01`, `waves/02`, ... or `audit`.
+    """A *part* is a folder that holds one design and its runs, such as `waves/01` or `audit`.
 
     Every method also takes a Snakemake wildcard, such as "{wave}", in place of a wave or a part.
     """
@@ -68,10 +68,16 @@ class Layout:
         """Return the waves that are on disk, finished or not, in order."""
         return dict(sorted((int(path.name), path) for path in self.waves.glob("*") if path.name.isdecimal()))
 
-    def parts(self) -> list[str]:
-        """Return the parts whose design is on disk, in order. The last wave may have proposed one more."""
-        waves = [self.part(wave) for wave in range(1, max(self.wave_folders(), default=0) + 2)]
-        return [part for part in (*waves, AUDIT) if self.design(part).exists()]
+    def summary_of(self, analysis: str) -> Path:
+        """One analysis's entry in summary.json. It is the last of its files to be written."""
+        return self.root / "spec" / f"{analysis}.summary.json"
+
+    def request(self, part: str) -> Path:
+        """What the user is asked to simulate, while the study waits for it."""
+        return self.requests / f"{part.replace('/', '-')}.txt"
+
+    def read_requests(self) -> list[str]:
+        return [path.read_text() for path in sorted(self.requests.glob("*.txt"))]
 
     def usage(self, stage: str) -> Path:
         """The time and memory that a stage last took."""
@@ -113,9 +119,8 @@ class Layout:
         return self.root / "logs" / "refusal.txt"
 
     @property
-    def request(self) -> Path:
-        """What the user is asked to simulate, while the study waits for it."""
-        return self.root / "logs" / "request.txt"
+    def requests(self) -> Path:
+        return self.root / "logs" / "requests"
 
     @property
     def exchange(self) -> Path:
@@ -154,6 +159,14 @@ class Layout:
     @property
     def traces(self) -> Path:
         return self.root / "traces.nc"
+
+    @property
+    def propagation(self) -> Path:
+        return self.root / "propagation.nc"
+
+    @property
+    def sensitivity(self) -> Path:
+        return self.root / "sensitivity.nc"
 
     @property
     def summary(self) -> Path:

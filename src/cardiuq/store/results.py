@@ -1,19 +1,4 @@
-"""Reading a results folder.
-
-report.html, figures/     the report
-summary.json              its figures, one key for each analysis
-nroy.nc                   draws from the final region; absent if it is empty
-projections.nc            the data of the pair plots
-traces.nc                 action potentials, for cell studies
-waves/01/runs.nc          the wave's runs
-         emulators.nc     `calibrate.wave.Wave.to_dataset`
-         region.nc        `calibrate.survey.survey_region`
-         decision.json    its main figures, and whether the waves have ended
-         next_design.nc   the points that a further wave would run
-audit/design.nc, runs.nc, audit.nc
-spec/study.json           the study as it was run (`Spec`)
-store/, logs/
-"""
+"""Reading a results folder. docs/results.md lists its files."""
 
 from __future__ import annotations
 
@@ -33,7 +18,7 @@ from cardiuq.core.priors import PRIORS
 from cardiuq.core.runs import Runs
 from cardiuq.core.space import ParameterSpace
 from cardiuq.store.datasets import points_matrix, runs_from_dataset
-from cardiuq.store.json_files import read_json
+from cardiuq.store.json_files import read_summaries
 from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.netcdf import read_dataset
 from cardiuq.store.spec import Spec
@@ -98,16 +83,16 @@ class Results:
 
     @cached_property
     def matching(self) -> HistoryMatchingSettings:
-        return HistoryMatchingSettings(**self.spec.settings["history_matching"])
+        return HistoryMatchingSettings(**self.section("history_matching"))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """The content of summary.json; see `calibrate.summary.summarise` for its `history_matching`."""
-        return read_json(self.layout.summary)
+        """The content of summary.json, which has a key for each analysis."""
+        return read_summaries(self.layout, self.spec.analyses)
 
     @cached_property
     def waves(self) -> list[WaveResults]:
-        return self.first_waves(len(self.summary["history_matching"]["waves"]))
+        return self.first_waves(len(self.summary_of("history_matching")["waves"]))
 
     @cached_property
     def region(self) -> Region:
@@ -117,7 +102,7 @@ class Results:
     @cached_property
     def nroy(self) -> xr.Dataset | None:
         """Draws from the final region, with a variable for each parameter. None if the region is empty."""
-        empty = self.summary["history_matching"]["stopped"] == "empty"
+        empty = self.summary_of("history_matching")["stopped"] == "empty"
         return None if empty else read_dataset(self.layout.nroy)
 
     @cached_property
@@ -132,7 +117,7 @@ class Results:
 
     @cached_property
     def audit_runs(self) -> Runs:
-        return runs_from_dataset(read_dataset(self.layout.runs(AUDIT)))
+        return self.runs(AUDIT)
 
     @cached_property
     def traces(self) -> dict[str, Runs]:
@@ -141,11 +126,34 @@ class Results:
         The keys are "baseline" (one run), "wave 1", "wave 2", ... and, unless it is empty, "region". Failed
         runs are among them. A simulator that has no voltage gives none.
         """
-        if not self.spec.has_voltage:
+        if not self.spec.has_voltage or "history_matching" not in self.spec.analyses:
             return {}
         dataset = read_dataset(self.layout.traces)
         runs, source = runs_from_dataset(dataset), dataset[TRACE_SOURCE].values
         return {str(name): runs.take(np.asarray(source == name)) for name in dict.fromkeys(source)}
+
+    def section(self, analysis: str) -> dict[str, Any]:
+        """Return an analysis's settings, with every default filled in."""
+        self._require(analysis)
+        return self.spec.settings[analysis]
+
+    def summary_of(self, analysis: str) -> dict[str, Any]:
+        self._require(analysis)
+        return self.summary[analysis]
+
+    def runs(self, part: str) -> Runs:
+        """Return the runs of one design, named as in `spec.parts`."""
+        return runs_from_dataset(read_dataset(self.layout.runs(part)))
+
+    def of_part(self, part: str) -> Results:
+        """Return the results with the parameters, outputs and units of the simulator that ran a design."""
+        return Results(self.layout, self.spec.of_part(part))
+
+    def _require(self, analysis: str) -> None:
+        if analysis not in self.spec.analyses:
+            raise InputError(
+                f"{self.layout.root}: Its study has no `{analysis}` section. Add one, and run it again."
+            )
 
     def implausibility(self, points: Any) -> FloatArray:
         """Return the worst over all waves for each row of a DataFrame, whose columns are matched by name.

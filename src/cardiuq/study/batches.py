@@ -17,7 +17,7 @@ FILES_PER_DESIGN = 300
 
 def owners(spec: Spec, n_runs: int, jobs: int) -> IntArray:
     """Return the job, counted from 1, that each row falls to. Dealing them in turn evens out the work."""
-    return _fixed_calls(spec.calls or n_runs, n_runs) % jobs + 1
+    return _fixed_calls(spec.calls or max(n_runs, 1), n_runs) % jobs + 1
 
 
 def calls(spec: Spec, rows: IntArray, n_runs: int) -> Iterator[IntArray]:

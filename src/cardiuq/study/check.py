@@ -29,6 +29,6 @@ def check_study(path: Path) -> str:
         if seen := study.settings.observations.get(name):
             line += f" observed {seen.value:g}, sd {seen.sd:g}, discrepancy_sd {seen.discrepancy_sd:g}"
         lines.append(line.rstrip())
-    if study.settings.history_matching is None:
-        lines.append("It names no analysis, so it serves `cardiuq simulate` but not `cardiuq run`.")
+    if not study.settings.analyses():
+        lines.append("It names no analysis, so `cardiuq run` reports this run alone.")
     return "\n".join(lines)

@@ -1,7 +1,5 @@
 """The stages that only choose points, and so load no emulator."""
 
-import xarray as xr
-
 from cardiuq.calibrate.designs import first_design
 from cardiuq.calibrate.summary import region_draws
 from cardiuq.core.arrays import FloatArray
@@ -11,12 +9,13 @@ from cardiuq.store.netcdf import write_dataset
 from cardiuq.store.results import Results, WaveResults
 from cardiuq.store.spec import Spec
 from cardiuq.study.supplied import points_beside_import
+from cardiuq.study.tally import write_design
 
 
 def design(layout: Layout) -> None:
     """Fill the prior with the first wave's points."""
     results = Results(layout, Spec.read(layout))
-    write_dataset(layout.design(layout.part(1)), design_dataset(results, first_points(results)))
+    write_design(layout.design(layout.part(1)), results.space.names, first_points(results))
 
 
 def first_points(results: Results) -> FloatArray:
@@ -29,7 +28,3 @@ def draw_region(layout: Layout, last_wave: str) -> None:
     results = Results(layout, Spec.read(layout))
     draws = region_draws(WaveResults(layout, int(last_wave)).survey, results.matching)
     write_dataset(layout.nroy, points_to_dataset(results.space.names, draws, "sample", results.spec.units))
-
-
-def design_dataset(results: Results, points: FloatArray) -> xr.Dataset:
-    return xr.Dataset({"point": (("run", "parameter"), points)}, {"parameter": list(results.space.names)})

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from cardiuq.core.errors import InputError, explain
+from cardiuq.core.files import replacing
 from cardiuq.store.json_files import read_json, write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.usage import peak_memory_mb
@@ -30,7 +31,7 @@ class DriverRecord:
     """How a driver runs its jobs. It is written before the first is submitted."""
 
     workers: int
-    """The most jobs at once."""
+    """On a cluster the most jobs at once, and otherwise the cores."""
     job_seconds: int | None = None
     """On a cluster, how long a batch should take."""
     slurm_name: str | None = None
@@ -45,6 +46,10 @@ class DriverRecord:
 
     def write(self, layout: Layout) -> None:
         write_json(layout.driver, asdict(self))
+
+    def workers_for(self, ranks: int) -> int:
+        """Return the most jobs at once of a simulator that has so many ranks."""
+        return self.workers if self.job_seconds else max(self.workers // ranks, 1)
 
     def slurm_jobs(self) -> dict[str, str]:
         """Return the state of each job that has not ended, by id. Away from the cluster there are none."""
@@ -128,8 +133,8 @@ def working(layout: Layout, stage: str) -> Iterator[None]:
         try:
             yield
         except (InputError, OSError) as error:
-            with suppress(OSError):
-                layout.refusal.write_text(explain(error))
+            with suppress(OSError), replacing(layout.refusal) as scratch:
+                scratch.write_text(explain(error))
             raise
         write_json(layout.usage(stage), {"seconds": time.perf_counter() - start, "mb": peak_memory_mb()})
 

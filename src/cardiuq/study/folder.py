@@ -13,14 +13,20 @@ import netCDF4
 import numpy as np
 
 from cardiuq.config.document import LocatedError
-from cardiuq.store.layout import AUDIT, Layout, wave_of
+from cardiuq.core.errors import InputError
+from cardiuq.store.json_files import read_json
+from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
 from cardiuq.store.spec import Spec
+from cardiuq.study.analyses import Files, analyses
 from cardiuq.study.batches import owners
-from cardiuq.study.tally import read_design
+from cardiuq.study.tally import designed_parts, read_design
 
-SCOPES = ("first_wave", "waves", "ending", "report")
-"""Groups of files that go stale together. Whatever makes one stale makes the later ones stale too."""
+SCOPES: dict[str, Files] = {
+    **{scope: files for analysis in analyses().values() for scope, files in analysis.scopes.items()},
+    "report": lambda layout: (layout.report, layout.figures, layout.summary),
+}
+"""Groups of files that go stale together, each after those that it may be made from."""
 
 
 @dataclass(frozen=True)
@@ -29,95 +35,97 @@ class ResultsFolder:
 
     layout: Layout
 
-    def require_ours(self) -> None:
+    def require_ours(self, scopes: Iterable[str]) -> None:
         """Refuse a folder in which a study would overwrite or remove the user's own files."""
         root = self.layout.root
         if root.exists() and not root.is_dir():
             raise LocatedError(f"{root}: This is a file. Give a folder for the results.")
-        if self.layout.spec.exists() or self.layout.lock.exists():
-            return
-        for path in (self.layout.waves, *self._files("ending"), *self._files("report")):
+        try:
+            ours = read_json(self.layout.spec)["keys"]
+        except InputError:
+            ours = SCOPES if self.layout.spec.exists() or self.layout.lock.exists() else ()
+        for path in self._files(
+            *(scope for scope in scopes if scope not in ours and not self._stamps(scope))
+        ):
             if path.exists():
                 raise LocatedError(
-                    f"{root}: It holds no study, but holds {path.name}, which a study would replace. "
+                    f"{root}: It holds {path.name}, which a study would replace. "
                     "Move that away, or give another folder for the results."
                 )
 
     def remove_stale(self, keys: Mapping[str, str]) -> None:
-        """Remove the files of every scope that lacks the stamp of its key."""
+        """Remove the files of every scope that lacks the stamp of its key, or that the study has lost."""
         for scope in reversed(SCOPES):
-            if not self.layout.stamp(scope, keys[scope]).exists():
-                _remove([*self._stamps(scope), *self._files(scope)])
+            if scope not in keys and self._stamps(scope):
+                remove([*self._files(scope), *self._stamps(scope)])
+            elif scope in keys and not self.layout.stamp(scope, keys[scope]).exists():
+                remove([*self._stamps(scope), *self._files(scope)])
 
     def remove_waves_after(self, last: int) -> None:
-        _remove(folder for wave, folder in self.layout.wave_folders().items() if wave > last)
+        remove(folder for wave, folder in self.layout.wave_folders().items() if wave > last)
 
-    def remove_from(self, part: str) -> None:
+    def remove_from(self, spec: Spec, part: str) -> None:
         """Remove a part's runs, after all that was made from them. Its design stays."""
-        layout = self.layout
-        _remove([*self._files("report"), layout.summary, layout.audit])
-        if part != AUDIT:
-            wave = wave_of(part)
-            _remove(self._files("ending"))
-            self.remove_waves_after(wave)
-            _remove(layout.wave_files(wave)[2:])
-        layout.runs(part).unlink()
+        layout, name = self.layout, spec.parts[part].analysis
+        stale = [layout.runs(part), *analyses()[name].made_from(layout, part)]
+        for step in spec.steps:
+            if {layout.root / path for path in step.inputs} & set(stale):
+                outputs = [layout.root / path for path in step.outputs]
+                stale += [
+                    *outputs,
+                    *(layout.runs(each) for each in spec.parts if layout.design(each) in outputs),
+                ]
+        followers = {name}
+        for later, followed in spec.analyses.items():
+            if followers & set(followed):
+                followers.add(later)
+                stale += self._files(*analyses()[later].scopes)
+        remove([*self._files("report"), *reversed(stale)])
 
     def remove_damaged(self) -> None:
         """Remove files that were cut short. Snakemake rebuilds what is missing, but trusts what exists."""
         layout = self.layout
-        parts = [*layout.wave_folders().values(), layout.root / AUDIT]
-        files = [path for part in parts for pattern in ("*.nc", "*.json") for path in part.glob(pattern)]
-        for path in [*files, *self._files("ending"), layout.report, layout.spec, layout.driver]:
-            if path.is_file() and not _is_whole(path):
+        owned = list(self._files(*(scope for scope in SCOPES if self._stamps(scope))))
+        inside = [path for folder in owned for path in folder.rglob("*")]
+        for path in dict.fromkeys([*owned, *inside, layout.spec, layout.driver]):
+            if path.suffix in (".nc", ".json", ".html") and path.is_file() and not _is_whole(path):
                 print(f"{path} is damaged, and will be rebuilt.", flush=True)
                 path.unlink()
         if not layout.spec.exists():
-            _remove(self._stamps("report"))  # No rule writes the spec; any job that is due has it written.
+            remove(self._stamps("report"))  # No rule writes the spec; any job that is due has it written.
 
     def remove_false_receipts(self, spec: Spec) -> None:
         """Remove the receipts of runs that the store has lost, so that jobs redo them and not the driver."""
-        layout, store = self.layout, RunStore.of(self.layout.store, spec)
-        store.catalogue()  # This names any damaged file.
-        for part in layout.parts():
-            if layout.runs(part).exists() or not layout.stamp("first_wave", spec.keys["first_wave"]).exists():
+        layout, stores = self.layout, {}
+        for name in dict.fromkeys(part.simulator for part in spec.parts.values()):
+            stores[name] = RunStore.of(layout.store, spec.with_simulator(name))
+            stores[name].catalogue()  # This names any damaged file.
+        for part in designed_parts(layout, spec):
+            if layout.runs(part).exists():
                 continue
-            stored, _ = store.look_up(read_design(layout, part))
+            stored, _ = stores[spec.parts[part].simulator].look_up(read_design(layout, part))
             for receipt in (layout.root / part).glob(layout.receipt(part, "*").name):
                 job, jobs = map(int, re.findall(r"\d+", receipt.name))
-                if not np.all(stored[owners(spec, len(stored), jobs) == job]):
+                if not np.all(stored[owners(spec.of_part(part), len(stored), jobs) == job]):
                     receipt.unlink()
 
     def remove_scratch(self) -> None:
         """Remove what killed jobs were in the middle of writing."""
-        _remove([self.layout.running])
-        folders = ("", "spec/", "waves/*/", f"{AUDIT}/", "store/*/", "logs/usage/")
-        _remove(path for folder in folders for path in self.layout.root.glob(f"{folder}.*.{'?' * 12}.part"))
+        layout, pattern = self.layout, f".*.{'?' * 12}.part"
+        remove([layout.running])
+        folders = ("", "spec/", "store/*/", "logs/usage/")
+        remove(path for folder in folders for path in layout.root.glob(folder + pattern))
+        remove(path for folder in self._files(*SCOPES) for path in folder.rglob(pattern))
 
     def _stamps(self, scope: str) -> list[Path]:
         return list(self.layout.spec.parent.glob(self.layout.stamp(scope, "*").name))
 
-    def _files(self, scope: str) -> Iterator[Path]:
-        layout = self.layout
-        match scope:
-            case "first_wave":
-                yield from layout.wave_folders().values()
-            case "waves":
-                yield from (folder for wave, folder in layout.wave_folders().items() if wave > 1)
-                yield from (layout.emulators(1), layout.region(1), layout.decision(1), layout.next_design(1))
-            case "ending":
-                yield from (
-                    layout.summary,
-                    layout.nroy,
-                    layout.projections,
-                    layout.traces,
-                    layout.root / AUDIT,
-                )
-            case "report":
-                yield from (layout.report, layout.figures)
+    def _files(self, *scopes: str) -> Iterator[Path]:
+        for scope in scopes:
+            yield from SCOPES[scope](self.layout)
 
 
-def _remove(paths: Iterable[Path]) -> None:
+def remove(paths: Iterable[Path]) -> None:
     for path in list(paths):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

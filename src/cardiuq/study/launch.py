@@ -84,9 +84,9 @@ def _tell_outcome(layout: Layout, status: int) -> int:
         require_space(layout.root)  # On a full disk, no log says so.
     if status and layout.refusal.exists():
         refusal = layout.refusal.read_text()
-        if not layout.request.exists() or layout.request.read_text() != refusal:
+        if refusal not in (requests := layout.read_requests()):
             raise LocatedError(refusal)
-        print(refusal)
+        print("\n".join(requests))
         return 0
     if status == 2 and (message := re.search(r"^Error: (.*)", log, re.MULTILINE)):
         raise LocatedError(message[1])

@@ -13,8 +13,8 @@ from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.netcdf import read_dataset, write_dataset
 from cardiuq.store.results import Results, WaveResults
 from cardiuq.store.spec import Spec
-from cardiuq.study.design import design_dataset
-from cardiuq.study.status import describe_ending, describe_wave
+from cardiuq.study.analyses.history_matching import NAME, describe_ending, describe_wave
+from cardiuq.study.tally import write_design
 
 
 def emulate(layout: Layout, wave: str) -> None:
@@ -32,7 +32,7 @@ def decide(layout: Layout, wave: str) -> None:
     going_on = decision["verdict"] == "continue"
     points = next_design(region, survey, runs) if going_on else np.empty((0, len(results.space)))
     write_dataset(layout.region(wave), survey)
-    write_dataset(layout.next_design(wave), design_dataset(results, points))
+    write_design(layout.next_design(wave), results.space.names, points)
     write_json(layout.decision(wave), decision)
     print(describe_wave(len(waves), decision))
 
@@ -59,7 +59,7 @@ def conclude(layout: Layout, last_wave: str) -> None:
     if results.spec.has_voltage:
         summary["baseline_implausibility"] = region.implausibility(np.array([results.spec.baseline])).item()
     write_dataset(layout.audit, audit)
-    write_json(layout.summary, {"history_matching": summary})
+    write_json(layout.summary_of(NAME), summary)
     print(describe_ending(summary))
 
 

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from cardiuq.core.errors import InputError
-from cardiuq.store.datasets import runs_from_dataset
-from cardiuq.store.layout import AUDIT, Layout
-from cardiuq.store.netcdf import read_dataset
+from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
 from cardiuq.store.spec import Spec
+from cardiuq.study.analyses import analyses
 from cardiuq.study.driver import Driver
-from cardiuq.study.tally import read_design
+from cardiuq.study.folder import remove
+from cardiuq.study.tally import designed_parts, read_design
 
 
 def prune_store(layout: Layout, dry_run: bool) -> str:
@@ -27,27 +25,44 @@ def prune_store(layout: Layout, dry_run: bool) -> str:
                 f"{layout.root}: The study has not finished, so it may yet use any run. Finish it first."
             )
         unused = sorted(set(layout.store.glob("*/*.nc")) - _used(layout, spec))
-        amount = (
-            f"{len(unused):,} files of unused runs ({sum(p.stat().st_size for p in unused) / 1e6:.1f} MB)"
+        failures = _unused_failures(layout, spec)
+        size = sum(path.stat().st_size for path in unused)
+        size += sum(path.lstat().st_size for folder in failures for path in folder.rglob("*"))
+        amount = f"{len(unused):,} files of unused runs"
+        amount += (
+            f" and {len(failures):,} folders of failed ones" * bool(failures) + f" ({size / 1e6:.1f} MB)"
         )
         if dry_run:
-            return f"Would remove {amount} from {layout.store}."
-        for path in unused:
-            path.unlink()
-        for folder in {path.parent for path in unused}:
-            for index in folder.glob("index-*.npz"):
-                index.unlink()
+            return f"Would remove {amount} from {layout.root}."
+        remove([*unused, *failures])
+        for folder in {path.parent for path in [*unused, *failures]}:
+            remove(folder.glob("index-*.npz"))
             if not any(folder.iterdir()):
                 folder.rmdir()
-        RunStore.of(layout.store, spec).save_index()
-    return f"Removed {amount} from {layout.store}."
+        for name in {part.simulator for part in spec.parts.values()}:
+            RunStore.of(layout.store, spec.with_simulator(name)).save_index()
+    return f"Removed {amount} from {layout.root}."
 
 
 def _used(layout: Layout, spec: Spec) -> set[Path]:
-    parts = [*map(layout.part, layout.wave_folders()), AUDIT]
-    points = np.concatenate([read_design(layout, part) for part in parts])
-    used = RunStore.of(layout.store, spec).files_with(points)
-    if spec.traces_fingerprint:
-        traced = runs_from_dataset(read_dataset(layout.traces)).points
-        used += RunStore(layout.store, spec.traces_fingerprint, tuple(spec.outputs), {}).files_with(traced)
-    return set(used)
+    used = {path for name in spec.analyses for path in analyses()[name].stored(layout, spec)}
+    for part in designed_parts(layout, spec):
+        used.update(RunStore.of(layout.store, spec.of_part(part)).files_with(read_design(layout, part)))
+    return used
+
+
+def _unused_failures(layout: Layout, spec: Spec) -> list[Path]:
+    """Return the kept folders of a program's failed runs that are in none of the study's designs."""
+    from cardiuq.external.command import failure_name
+    from cardiuq.store.results import Results
+
+    kept = set(layout.failed_runs("").glob("*/*"))
+    for part in designed_parts(layout, spec):
+        if kept and layout.runs(part).exists():
+            runs, folder = (
+                Results(layout, spec).runs(part),
+                layout.failed_runs(spec.of_part(part).fingerprint),
+            )
+            failed = runs.take(~runs.ok)
+            kept -= {folder / name for name in map(failure_name, failed.status, failed.points)}
+    return sorted(kept)

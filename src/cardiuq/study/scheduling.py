@@ -13,7 +13,7 @@ from typing import Any
 from cardiuq.core.cache import cache_folder
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json
-from cardiuq.store.layout import AUDIT, wave_of
+from cardiuq.store.spec import Step
 from cardiuq.study.driver import DriverRecord
 from cardiuq.study.plan import Plan
 from cardiuq.study.sizing import SPARE_TIME, Limits, batch_seconds, job_count
@@ -21,8 +21,8 @@ from cardiuq.study.tally import Tally
 
 PILOT_SECONDS = 10
 
-Resources = dict[str, Callable[..., int | str]]
-"""Snakemake calls each for every attempt at a job."""
+Resources = dict[str, Callable[..., int | str | None]]
+"""Snakemake calls each for every attempt at a job. None leaves a resource unset."""
 
 
 class Schedule:
@@ -45,18 +45,20 @@ class Schedule:
         settings = self._workflow.resource_settings
         if self.on_cluster:
             return DriverRecord(settings.nodes or 1, self.limits.job_seconds)
-        return DriverRecord(max((settings.cores or 1) // self.spec.ranks, 1))
+        return DriverRecord(settings.cores or 1)
 
     def jobs(self, part: str, cost: Tally | None) -> int:
-        record = self.record()
-        return job_count(self.spec, part, cost, record.job_seconds, record.workers)
+        record, spec = self.record(), self.spec.of_part(part)
+        return job_count(spec, part, cost, record.job_seconds, record.workers_for(spec.ranks))
 
     def receipts(self, part: str, run_pilot: Callable[[], object]) -> list[Path]:
         """Return one receipt for each job that simulates a part. `run_pilot` raises until it has run."""
-        if self.spec.is_offline or not self.spec.n_runs(part):
+        if self.spec.of_part(part).is_offline or not self.spec.n_runs(part):
             return []
         if self.on_cluster and part not in self._costs:
-            finished = self.layout.runs(part).exists() and self.plan.stamp("first_wave").exists()
+            finished = (
+                self.layout.runs(part).exists() and self.plan.stamp(self.spec.parts[part].scope).exists()
+            )
             if not finished and self._cost(part) is None:
                 run_pilot()
             self._costs[part] = self._cost(part)  # Kept, so that the jobs do not change while they run.
@@ -64,26 +66,28 @@ class Schedule:
         return [self.layout.receipt(part, f"{job}of{jobs}") for job in range(1, jobs + 1)]
 
     def threads(self, wildcards: Any) -> int:
-        return 1 if self.on_cluster else self.spec.ranks
+        return self.cores(self._ranks(wildcards))
+
+    def cores(self, ranks: int) -> int:
+        return 1 if self.on_cluster else ranks
 
     def simulation_resources(self) -> Resources:
         def runtime(wildcards: Any, attempt: int) -> int:
             batch = wildcards.get("batch")
             cost, jobs = (self._cost(wildcards.part), int(batch.split("of")[1])) if batch else (None, 1)
-            return self.limits.minutes(batch_seconds(self.spec, wildcards.part, cost, jobs), attempt)
+            seconds = batch_seconds(self.spec.of_part(wildcards.part), wildcards.part, cost, jobs)
+            return self.limits.minutes(seconds, attempt)
 
         def memory(wildcards: Any, attempt: int) -> int:
             cost = self._cost(wildcards.part)
             return self.limits.memory_mb(cost.memory_mb if cost else None, attempt)
 
-        if self.spec.ranks == 1:
-            return self._only_on_cluster(runtime=runtime, mem_mb=memory)
-        # With `mpi`, the plugin leaves the allocation's tasks for the simulator to start.
-        return self._only_on_cluster(
-            runtime=runtime, mem_mb_per_cpu=memory, tasks=lambda *_: self.spec.ranks, mpi=lambda *_: "srun"
-        )
+        return self._resources(runtime, memory, self._ranks)
 
-    def analysis_resources(self, stage: str) -> Resources:
+    def step_resources(self, step: Step) -> Resources:
+        return {} if step.local else self.analysis_resources(step.stage, step.ranks, long=step.long)
+
+    def analysis_resources(self, stage: str, ranks: int = 1, *, long: bool = False) -> Resources:
         def last(name: str) -> float | None:
             try:
                 return read_json(self.layout.usage(stage))[name]
@@ -91,11 +95,11 @@ class Schedule:
                 return None
 
         def runtime(wildcards: Any, attempt: int) -> int:
-            seconds = last("seconds")
+            seconds = None if long else last("seconds")
             return self.limits.minutes(seconds and SPARE_TIME * seconds, attempt)
 
-        return self._only_on_cluster(
-            runtime=runtime, mem_mb=lambda _, attempt: self.limits.memory_mb(last("mb"), attempt)
+        return self._resources(
+            runtime, lambda _, attempt: self.limits.memory_mb(last("mb"), attempt), lambda _: ranks
         )
 
     def begin(self) -> None:
@@ -118,10 +122,14 @@ class Schedule:
 
     def _cost(self, part: str) -> Tally | None:
         """Return the latest measurement from before the part's batches."""
-        before = self.spec.max_waves if part == AUDIT else wave_of(part) - 1
-        earlier = [self.layout.tally(self.layout.part(wave)) for wave in range(before, 0, -1)]
-        for tally in map(Tally.read, [*earlier, self.layout.pilot(part)]):
-            if tally and tally.fingerprint == self.spec.fingerprint and tally.seconds is not None:
+        own, names = self.spec.parts[part], list(self.spec.parts)
+        done_before = {own.analysis, *self.spec.analyses[own.analysis]}
+        earlier = [
+            each for each in names[: names.index(part)] if self.spec.parts[each].analysis in done_before
+        ]
+        fingerprint = self.spec.of_part(part).fingerprint
+        for tally in map(Tally.read, [*map(self.layout.tally, reversed(earlier)), self.layout.pilot(part)]):
+            if tally and tally.fingerprint == fingerprint and tally.seconds is not None:
                 return tally
         return None
 
@@ -132,6 +140,24 @@ class Schedule:
             if found := set(path) & set(unsafe):
                 raise InputError(f"{path}: Cluster jobs cannot use a path with {min(found)!r}. Use another.")
 
-    def _only_on_cluster(self, **resources: Callable[..., int | str]) -> Resources:
+    def _ranks(self, wildcards: Any) -> int:
+        return self.spec.of_part(wildcards.part).ranks
+
+    def _resources(
+        self, runtime: Callable[..., int], memory: Callable[..., int], ranks: Callable[[Any], int]
+    ) -> Resources:
         """Rules are read before the executor is known, but every cluster's profile has to set `jobs`."""
-        return resources if self._workflow.resource_settings.nodes else {}
+        if not self._workflow.resource_settings.nodes:
+            return {}
+        # With `mpi`, the plugin leaves the allocation's tasks for the simulator to start.
+        return {
+            "runtime": runtime,
+            "mem_mb": lambda wildcards, attempt: (
+                memory(wildcards, attempt) if ranks(wildcards) == 1 else None
+            ),
+            "mem_mb_per_cpu": lambda wildcards, attempt: (
+                memory(wildcards, attempt) if ranks(wildcards) > 1 else None
+            ),
+            "tasks": lambda wildcards: ranks(wildcards) if ranks(wildcards) > 1 else None,
+            "mpi": lambda wildcards: "srun" if ranks(wildcards) > 1 else None,
+        }

@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from cardiuq.config.document import LocatedError, locating
+from cardiuq.config.document import LocatedError
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.runs import Runs, Simulator, concatenate
 from cardiuq.store.data_files import record_opened
@@ -23,24 +24,29 @@ from cardiuq.study.tally import Tally, read_design
 
 
 class Job:
-    """A stage's view of the frozen study. The simulator is built only if some run is not in the store."""
+    """A stage's view of the frozen study, or of the simulator that runs one part.
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.spec = spec = Spec.read(layout)
+    The simulator is built only if some run is not in the store.
+    """
+
+    def __init__(self, layout: Layout, part: str | None = None) -> None:
+        self.layout, spec = layout, Spec.read(layout)
+        self.spec = spec = spec.of_part(part) if part else spec
         self.study = Study.frozen(spec)
         self.store = RunStore.of(layout.store, spec)
 
     @cached_property
     def simulator(self) -> Simulator:
-        if self.study.simulator.fingerprint != (self.spec.built_fingerprint or self.spec.fingerprint):
+        built: Any = self.study.simulator
+        simulator = built.with_voltage_traces() if self.spec.traced else built
+        if simulator.fingerprint != (self.spec.built_fingerprint or self.spec.fingerprint):
             raise LocatedError(f"{self.study.path}: Its model changed while the study ran. Run it again.")
-        if hasattr(self.study.simulator, "work_in"):
-            self.study.simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
-        return self.study.simulator
+        if hasattr(simulator, "work_in"):
+            simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
+        return simulator
 
     def run(self, points: FloatArray) -> Runs:
-        with locating(self.study.path):
+        with self.study.locating():
             runs = self.simulator.run(points, spare=True)
         if opened := getattr(self.simulator, "opened", None):
             record_opened(self.store, opened.read, opened.written)
@@ -60,7 +66,7 @@ class Job:
 
 def pilot(layout: Layout, part: str, seconds: str) -> None:
     """Measure what a run costs, by doing the first of a design's runs for some seconds."""
-    job, points = Job(layout), read_design(layout, part)
+    job, points = Job(layout, part), read_design(layout, part)
     if Tally.count(job.store, points).seconds is None:
         if job.spec.least_batch > 1:
             job.run(points[:1])  # Compiling is no part of a run's cost.
@@ -73,7 +79,7 @@ def pilot(layout: Layout, part: str, seconds: str) -> None:
 
 def simulate(layout: Layout, part: str, batch: str) -> None:
     """Put one job's share of a design, such as `2of4`, into the store, and leave a receipt."""
-    start, job = time.perf_counter(), Job(layout)
+    start, job = time.perf_counter(), Job(layout, part)
     simulated = sum(job.fill(read_design(layout, part), *map(int, batch.split("of"))))
     write_json(layout.receipt(part, batch), {"simulated": simulated, "seconds": time.perf_counter() - start})
 
@@ -84,7 +90,7 @@ def collect(layout: Layout, part: str) -> None:
     from cardiuq.store.netcdf import write_dataset
     from cardiuq.study.supplied import imported_runs, returned_runs
 
-    job, points = Job(layout), read_design(layout, part)
+    job, points = Job(layout, part), read_design(layout, part)
     imported = [imported_runs(job.spec)] if job.spec.imported and part == layout.part(1) else []
     fresh = []
     if len(points) and job.spec.is_offline:
@@ -94,8 +100,13 @@ def collect(layout: Layout, part: str) -> None:
         fresh.append(job.store.fetch(points, job.run)[0])
         job.store.save_index()
     # Imported runs have no traces, so a wave that holds them keeps none.
-    runs = concatenate([*imported, *fresh])
+    runs = concatenate([*imported, *fresh] or [_no_runs(job.spec, points)])
     tally = Tally.of_part(job.store, layout, part)
     failed, reused = int((~runs.ok).sum()), tally.reused + sum(map(len, imported))
     replace(tally, runs=len(runs), done=len(runs), failed=failed, reused=reused).write(layout.tally(part))
     write_dataset(layout.runs(part), runs_to_dataset(runs))
+
+
+def _no_runs(spec: Spec, points: FloatArray) -> Runs:
+    names, values = tuple(spec.settings["parameters"]), np.empty((0, len(spec.outputs)))
+    return Runs(names, points, tuple(spec.outputs), values, np.empty(0, dtype=str), spec.units)

@@ -49,7 +49,7 @@ class Limits:
 def job_count(spec: Spec, part: str, cost: Tally | None, job_seconds: int | None, workers: int) -> int:
     """Return enough jobs for each to take `job_seconds`, or without that, one for each worker."""
     n_runs = spec.n_runs(part)
-    most = min(spec.calls or n_runs // min(spec.least_batch, 8), n_runs, MOST_JOBS)
+    most = min(spec.calls or max(n_runs // min(spec.least_batch, 8), 1), n_runs, MOST_JOBS)
     if job_seconds is None:
         return min(workers, most)
     seconds = n_runs * (cost.seconds or 0) if cost else 0

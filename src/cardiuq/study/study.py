@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -37,11 +38,17 @@ class Study:
     settings: StudySettings
     folder: Path
     """What the study file's paths are relative to."""
+    section: str | None = None
+    """The analysis whose section changed the simulator, parameters or outputs in `settings`."""
 
     @classmethod
     def frozen(cls, spec: Spec) -> Study:
         """Return the study as the run under way began with it."""
-        return cls(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent)
+        return cls(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent, spec.section)
+
+    def locating(self) -> AbstractContextManager[None]:
+        """Add the file and line to any `InputError` raised inside."""
+        return locating(self.path)
 
     @cached_property
     def space(self) -> ParameterSpace:
@@ -49,7 +56,7 @@ class Study:
 
     @cached_property
     def simulator(self) -> StudySimulator:
-        with locating(self.path):
+        with self.locating():
             try:
                 simulator = self.settings.kind().build(self.settings, self.folder)
             except InputError as error:
@@ -81,7 +88,7 @@ class Study:
         size = min(size, LARGEST_BLOCK) if shared else LARGEST_BLOCK
         size = 1 if kind.one_at_a_time else size
         blocks = [points[start : start + size] for start in range(0, len(points), size)]
-        with locating(self.path):
+        with self.locating():
             if not shared or threads == 1 or len(blocks) == 1:
                 yield from map(simulator.run, blocks)
                 return

@@ -5,7 +5,7 @@ They never enter the run store. The user's files are their only source, so that 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,15 @@ import numpy as np
 
 from cardiuq.config.document import LocatedError, locating
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.files import replacing
 from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 from cardiuq.external.exchange import Exchange
 from cardiuq.external.imported import ImportedRuns, import_runs, uncovered
-from cardiuq.store.layout import AUDIT, Layout, wave_of
+from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.study import Study
-from cardiuq.study.tally import read_design
+from cardiuq.study.tally import designed_parts, read_design
 
 
 def describe_import(study: Study) -> dict[str, Any] | None:
@@ -49,31 +50,29 @@ def returned_runs(layout: Layout, spec: Spec, part: str) -> Runs:
     exchange.export()
     runs = exchange.returned()
     if runs is None:
-        title = "The audit" if part == AUDIT else f"Wave {wave_of(part)}"
-        request = f"{title} is waiting for your simulator. {exchange.request()}"
-        layout.request.write_text(request)
+        request = f"{spec.parts[part].title.capitalize()} is waiting for your simulator. {exchange.request()}"
+        with replacing(layout.request(part)) as scratch:
+            scratch.write_text(request)
         raise LocatedError(request)
     return replace(runs, units=spec.units)
 
 
-def edited_part(layout: Layout, spec: Spec) -> str | None:
-    """Return the first part whose returned results have been edited since they were taken in."""
-    from cardiuq.store.datasets import runs_from_dataset
-    from cardiuq.store.netcdf import read_dataset
+def edited_parts(layout: Layout, spec: Spec) -> Iterator[str]:
+    """Yield the parts whose returned results have been edited since they were taken in."""
+    for part in designed_parts(layout, spec):
+        own = spec.of_part(part)
+        taken_in = own.is_offline and layout.runs(part).exists() and len(read_design(layout, part))
+        if taken_in and (now := _exchange(layout, own, part).returned()):
+            from cardiuq.store.results import Results
 
-    for part in layout.parts():
-        scope = {layout.part(1): "first_wave", AUDIT: "ending"}.get(part, "waves")
-        current = layout.stamp(scope, spec.keys[scope]).exists() and layout.runs(part).exists()
-        if current and spec.n_runs(part) and (now := _exchange(layout, spec, part).returned()):
-            used = runs_from_dataset(read_dataset(layout.runs(part))).take(slice(-len(now), None))
+            used = Results(layout, own).runs(part).take(slice(-len(now), None))
             if not np.array_equal(now.values, used.values, equal_nan=True) or any(now.status != used.status):
-                return part
-    return None
+                yield part
 
 
 def _exchange(layout: Layout, spec: Spec, part: str) -> Exchange:
     label, space, points = (
-        part.replace("waves/", "wave-"),
+        part.replace("waves/", "wave-").replace("/", "-"),
         Study.frozen(spec).space,
         read_design(layout, part),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json, write_json
 from cardiuq.store.layout import Layout
+from cardiuq.store.spec import Spec
 
 if TYPE_CHECKING:
     from cardiuq.core.arrays import FloatArray
@@ -54,6 +56,24 @@ class Tally:
 
     def write(self, path: Path) -> None:
         write_json(path, asdict(self))
+
+
+def designed_parts(layout: Layout, spec: Spec) -> list[str]:
+    """Return the parts whose design is on disk and is that of the study as it now stands."""
+    current = {scope for scope, key in spec.keys.items() if layout.stamp(scope, key).exists()}
+    return [
+        name for name, part in spec.parts.items() if part.scope in current and layout.design(name).exists()
+    ]
+
+
+def write_design(path: Path, names: Sequence[str], points: FloatArray) -> None:
+    import numpy as np
+    import xarray as xr
+
+    from cardiuq.store.netcdf import write_dataset
+
+    parameters = {"parameter": np.array(names, dtype=str)}
+    write_dataset(path, xr.Dataset({"point": (("run", "parameter"), points)}, parameters))
 
 
 def read_design(layout: Layout, part: str) -> FloatArray:

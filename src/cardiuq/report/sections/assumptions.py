@@ -1,6 +1,6 @@
 """What the study was told: observations, discrepancies, priors and the rule for a match."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
@@ -11,6 +11,15 @@ from cardiuq.store.results import Results
 
 
 def build(results: Results) -> Section:
+    blocks = _observations(results) if "history_matching" in results.spec.analyses else []
+    if results.spec.settings["parameters"] and "baseline" not in results.spec.analyses:
+        blocks.append(priors_table(results, list(results.spec.settings["parameters"])))
+    if imported := results.spec.imported:
+        blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")
+    return Section("Assumptions", blocks)
+
+
+def _observations(results: Results) -> list[Block]:
     observed = results.observations
     blocks: list[Block] = [
         "Every conclusion rests on what follows. The discrepancy is a judgement, not a measurement: it "
@@ -37,18 +46,16 @@ def build(results: Results) -> Section:
         blocks.append(
             "No discrepancy was given, so the model is taken to be able to reproduce reality exactly."
         )
+    return blocks
+
+
+def priors_table(results: Results, names: Sequence[str]) -> Table:
     entries = results.spec.settings["parameters"]
     rows = [
-        [label(name, unit_of(results, name)), _prior(entry), _target(entry)]
-        for name, entry in entries.items()
+        [label(name, unit_of(results, name)), _prior(entries[name]), _target(entries[name])] for name in names
     ]
     columns = 3 if any(row[2] != NONE for row in rows) else 2
-    blocks.append(
-        Table("Priors.", ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
-    )
-    if imported := results.spec.imported:
-        blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")
-    return Section("Assumptions", blocks)
+    return Table("Priors.", ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
 
 
 def _as_given(value: float) -> str:
