@@ -114,7 +114,7 @@ def pace_steadily(pacer: Pacer, cells: Cells, cycle_length_ms: float, until: int
         cells, outcome = pacer.record(cells, cycle_length_ms, measured=until == judged)
         beats.append(outcome.beat)
     after, last = pacer.record(cells, cycle_length_ms)
-    status = _rhythm([*beats, last.beat], from_start=until == judged)
+    status = rhythm([*beats, last.beat], from_start=until == judged)
     status[unsteady & ((status == OK) | (status == ALTERNANS))] = NO_STEADY_STATE
     status[~after.alive] = SOLVER_FAILED
     sensitive = np.zeros(len(cells), dtype=bool)
@@ -161,7 +161,7 @@ def _settle(
     return cells, unsteady
 
 
-def _rhythm(beats: Sequence[Beat], *, from_start: bool) -> TextArray:
+def rhythm(beats: Sequence[Beat], *, from_start: bool) -> TextArray:
     """Name what is abnormal in consecutive beats. The very first beat of a run is excused its own faults."""
     status = beats[-1].status.copy()
     for beat in reversed(beats[from_start:-1]):
