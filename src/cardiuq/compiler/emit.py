@@ -5,7 +5,7 @@ Nothing is ever combined across lanes.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -73,7 +73,7 @@ def hoist(routines: Sequence[Routine], free_rows: Iterator[int]) -> tuple[Routin
 def emit(program: Program, *, avx512: bool) -> ir.Module:
     """Return a module with one function for each name, which runs that name's routines in order."""
     module = ir.Module()
-    fast = {name: _inline_function(module, name, avx512) for name in ("exp2", "log2")}
+    fast = fast_functions(module, REAL, avx512=avx512)
     bodies: dict[Routine, ir.Function] = {}
     for name, routines in program.items():
         entry = ir.Function(module, _SIGNATURE, name)
@@ -86,8 +86,13 @@ def emit(program: Program, *, avx512: bool) -> ir.Module:
     return module
 
 
-def _inline_function(module: ir.Module, name: str, avx512: bool) -> ir.Function:
-    function = ir.Function(module, ir.FunctionType(REAL, [REAL]), f"vector_{name}")
+def fast_functions(module: ir.Module, real: ir.VectorType, *, avx512: bool) -> dict[str, ir.Function]:
+    """Add the functions that replace calls to the C library, for vectors of this type."""
+    return {name: _inline_function(module, name, real, avx512) for name in ("exp2", "log2")}
+
+
+def _inline_function(module: ir.Module, name: str, real: ir.VectorType, avx512: bool) -> ir.Function:
+    function = ir.Function(module, ir.FunctionType(real, [real]), module.get_unique_name(f"vector_{name}"))
     function.linkage = "internal"
     function.attributes.add("alwaysinline")
     builder = ir.IRBuilder(function.append_basic_block())
@@ -104,7 +109,12 @@ def _routine_function(module: ir.Module, routine: Routine, fast: Mapping[str, ir
     builder = ir.IRBuilder(loop)
     count = builder.phi(_INDEX)
     base = builder.gep(function.args[0], [builder.mul(count, _INDEX(routine.stride))], source_etype=REAL)
-    _Writer(builder, base, routine.stores, fast).write()
+
+    def address(number: int) -> ir.Value:
+        return builder.gep(base, [_INDEX(number)], source_etype=REAL)
+
+    writer = Writer(builder, routine.stores.values(), lambda n: builder.load(address(n), typ=REAL), fast)
+    writer.store(routine.stores, address)
     following = builder.add(count, _INDEX(1))
     count.add_incoming(_INDEX(0), before)
     count.add_incoming(following, loop)
@@ -117,29 +127,31 @@ def _routine_function(module: ir.Module, routine: Routine, fast: Mapping[str, ir
     return function
 
 
-class _Writer:
-    """Writes one routine's instructions."""
+class Writer:
+    """Writes the instructions for some roots, in the type that `fast` takes. `read` loads a row."""
 
     def __init__(
         self,
         builder: ir.IRBuilder,
-        base: ir.Value,
-        stores: Mapping[int, Node],
+        roots: Iterable[Node],
+        read: Callable[[int], ir.Value],
         fast: Mapping[str, ir.Function],
     ) -> None:
-        self.builder, self.base, self.stores, self.fast = builder, base, stores, fast
-        self.nodes = reachable(stores.values())
-        self.uses = Counter([*stores.values(), *(arg for node in self.nodes for arg in node.args)])
+        self.builder, self.read, self.fast, self.real = builder, read, fast, fast["exp2"].args[0].type
+        roots = list(roots)
+        self.nodes = reachable(roots)
+        self.uses = Counter([*roots, *(arg for node in self.nodes for arg in node.args)])
         self.values: dict[Node, ir.Value] = {}
 
-    def write(self) -> None:
+    def store(self, stores: Mapping[int, Node], address: Callable[[int], ir.Value]) -> None:
+        """Store each root in its row, having first read that row if anything needs it."""
         inputs = {node.name: node for node in self.nodes if node.op == "input"}
-        for number, root in self.stores.items():
-            self._compute(root)
-            self._compute(inputs.get(_Row(number), root))
-            self.builder.store(self.values[root], self._address(number))
+        for number, root in stores.items():
+            self.compute(root)
+            self.compute(inputs.get(_Row(number), root))
+            self.builder.store(self.values[root], address(number))
 
-    def _compute(self, root: Node) -> None:
+    def compute(self, root: Node) -> ir.Value:
         """Go depth first, which keeps few values alive at a time."""
         pending = [root]
         while pending:
@@ -149,6 +161,7 @@ class _Writer:
                 pending += reversed(missing)
             elif pending.pop() not in self.values:
                 self.values[node] = self._instruction(node)
+        return self.values[root]
 
     def _divisor(self, node: Node) -> Node | None:
         """Return the reciprocal in a product that is better done as one division."""
@@ -160,21 +173,18 @@ class _Writer:
             return [*(arg for arg in node.args if arg is not reciprocal), *reciprocal.args]
         return node.args
 
-    def _address(self, number: int) -> ir.Value:
-        return self.builder.gep(self.base, [_INDEX(number)], source_etype=REAL)
-
     def _truth(self, node: Node) -> ir.Value:
         if node.op in CONDITIONS:
             return self.values[node]
-        return self.builder.fcmp_unordered("!=", self.values[node], splat(0.0))
+        return self.builder.fcmp_unordered("!=", self.values[node], splat(0.0, self.real))
 
     def _instruction(self, node: Node) -> ir.Value:
         builder, op = self.builder, node.op
         if node.number is not None:
-            return splat(node.number)
+            return splat(node.number, self.real)
         if op == "input":
             assert isinstance(node.name, _Row)
-            return builder.load(self._address(node.name.number), typ=REAL)
+            return self.read(node.name.number)
         if op in ("and", "or", "not"):
             return getattr(builder, f"{op}_")(*map(self._truth, node.args))
         args = [self.values[arg] for arg in self._operands(node)]
@@ -185,7 +195,7 @@ class _Writer:
         if op == "div" or self._divisor(node):
             return builder.fdiv(*args)
         if op == "recip":
-            return builder.fdiv(splat(1.0), *args)
+            return builder.fdiv(splat(1.0, self.real), *args)
         if op == "mul" and node.args[0].number == -1:
             return builder.fneg(args[1])
         if op in ("add", "mul"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite import ir
 
 from cardiuq.compiler.emit import Program, emit
 from cardiuq.core.cache import cached
@@ -46,7 +47,7 @@ class MachineCode:
         return self.engine.get_function_address(function)
 
 
-def load(key: object, build: Callable[[], tuple[Program, Mapping[str, Any]]]) -> MachineCode:
+def load(key: object, build: Callable[[], tuple[Program | ir.Module, Mapping[str, Any]]]) -> MachineCode:
     """Return the program that `key` identifies. `build` is called only if the cache lacks it."""
     cpu = host()
 
@@ -66,9 +67,10 @@ def _target(cpu: Cpu) -> llvm.TargetMachine:
     return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
-def object_code(program: Program, cpu: Cpu) -> bytes:
+def object_code(program: Program | ir.Module, cpu: Cpu) -> bytes:
     target = _target(cpu)
-    module = llvm.parse_assembly(str(emit(program, avx512=cpu.avx512)))
+    written = program if isinstance(program, ir.Module) else emit(program, avx512=cpu.avx512)
+    module = llvm.parse_assembly(str(written))
     module.triple, module.data_layout = target.triple, str(target.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()

@@ -1,0 +1,1 @@
+"""The monodomain equation on grids and surfaces."""
