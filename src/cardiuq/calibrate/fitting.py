@@ -13,7 +13,8 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.observations import Observations
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.seeds import stream
-from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator, has_long_tails
+from cardiuq.emulate.choice import fit_best
+from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, has_long_tails
 from cardiuq.emulate.failure import fit_failure_model
 
 _MOST_TRAINING_RUNS = 1000
@@ -79,10 +80,11 @@ class _Evidence:
         observations, settings = self.region.observations, self.region.settings
         rows, j = self._training_rows(usable), observations.outputs.index(name)
         value, variance = observations.value[j], observations.variance[j]
-        emulator = fit_emulator(
+        emulator = fit_best(
             self.x[rows],
             self.values[rows, j],
             stream(self.seed, "emulator", len(self.region.waves) + 1, name),
+            kind=settings.emulator,
             kernel=settings.kernel,
             checked=self.inside[rows],
             focus=value,

@@ -109,8 +109,12 @@ class _Redraw:
     def propose(self, x: FloatArray, guides: FloatArray, side: int, rng: np.random.Generator) -> Proposal:
         # Coordinates that the region has hardly narrowed are the likely ones to be inert.
         chance = np.where(guides.std(axis=0) > 0.19, 0.35, 0.02)
-        fresh = self.space.to_scaled(self.space.sample(len(x), rng))
-        proposed = np.where(rng.random(x.shape) < chance * rng.random((len(x), 1)), fresh, x)
+        space, fresh = self.space, rng.random(x.shape)
+        redrawn = rng.random(x.shape) < chance * rng.random((len(x), 1))
+        if space.dependent:  # Only unit coordinates can then be redrawn one by one.
+            fresh = np.where(redrawn, fresh, space.to_unit(space.from_scaled(x)))
+            redrawn = redrawn.any(axis=1, keepdims=True)
+        proposed = np.where(redrawn, space.to_scaled(space.from_unit(fresh)), x)
         return proposed, self.space.scaled_log_density(x) - self.space.scaled_log_density(proposed)
 
 

@@ -39,7 +39,7 @@ def pair_projections(region: Region, survey: xr.Dataset, seed: int) -> xr.Datase
         grid.record(x, region.implausibility(space.from_scaled(x)))
 
     edges = space.from_scaled(grid.edges.T)
-    mass = np.diff(space.to_unit(edges), axis=0).T
+    mass = np.diff(space.probabilities(edges), axis=0).T
     counts = np.array(
         [np.bincount(cells, minlength=BINS**2) for cells in grid.cells(space.to_scaled(points))]
     )
@@ -72,7 +72,7 @@ class _Grid:
 
     def __init__(self, space: ParameterSpace, points: FloatArray) -> None:
         n = len(space)
-        ends, tails = (space.from_unit(np.outer([u, 1 - u], np.ones(n))) for u in (0.0, 1e-3))
+        ends, tails = (space.quantiles(np.outer([u, 1 - u], np.ones(n))) for u in (0.0, 1e-3))
         ends, tails, draws = map(space.to_scaled, (ends, tails, points))
         ends = np.where(np.abs(ends - tails) < 0.25, ends, tails)
         self.edges = np.linspace(

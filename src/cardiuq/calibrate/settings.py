@@ -22,8 +22,10 @@ class HistoryMatchingSettings(Settings):
     """With `nth_worst`, which output decides: 2 forgives the worst one."""
     design: Literal["latin_hypercube", "sobol"] = "latin_hypercube"
     """The first wave's design."""
+    emulator: Literal["gp", "pce", "auto"] = "gp"
+    """A Gaussian process, a sparse polynomial chaos, or for each output the one that validates better."""
     kernel: Literal["matern52", "matern32", "squared_exponential"] = "matern52"
-    """The emulators' correlation function."""
+    """A Gaussian process's correlation function."""
     samples: int = Field(default=4000, ge=2500, le=1_000_000)
     """Draws from the region, raised if need be to three for each run of a wave or of the audit."""
     audit_runs: int = Field(default=600, ge=16, le=100_000)

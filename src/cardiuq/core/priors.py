@@ -65,7 +65,7 @@ class Normal:
         if not math.isfinite(self.mean):
             raise InputError(f"`mean` must be a finite number, not {self.mean:g}.", key=("mean",))
         _require_positive("sd", self.sd, "To fix a value, leave it out of the parameters.")
-        _require_ordered(*self._bounds)
+        _require_ordered(*self.bounds)
         if not self._tail()[2] > math.log(1e-300):
             raise InputError(
                 "`low` and `high` leave none of the distribution. Check them against `mean` and `sd`.",
@@ -73,7 +73,7 @@ class Normal:
             )
 
     @property
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
     def _tail(self) -> tuple[float, float, float]:
@@ -81,8 +81,8 @@ class Normal:
 
         Probabilities near 1 lose their digits, so bounds above the mean are mirrored (sign -1).
         """
-        sign = -1.0 if self._bounds[0] > self.mean else 1.0
-        scores = (sign * (bound - self.mean) / self.sd for bound in self._bounds)
+        sign = -1.0 if self.bounds[0] > self.mean else 1.0
+        scores = (sign * (bound - self.mean) / self.sd for bound in self.bounds)
         below, above = sorted(math.erfc(-score / math.sqrt(2)) / 2 for score in scores)
         return sign, below, math.log(above - below) if above > below else -math.inf
 
@@ -92,7 +92,7 @@ class Normal:
         sign, below, log_mass = self._tail()
         share = np.asarray(u) if sign > 0 else 1 - np.asarray(u)
         probability = np.clip(below + share * math.exp(log_mass), np.finfo(float).tiny, 1 - 2.0**-53)
-        return np.clip(self.mean + sign * self.sd * ndtri(probability), *self._bounds)
+        return np.clip(self.mean + sign * self.sd * ndtri(probability), *self.bounds)
 
     def cdf(self, x: FloatArray) -> FloatArray:
         from scipy.special import ndtr
@@ -104,7 +104,7 @@ class Normal:
         return share if sign > 0 else 1 - share
 
     def log_density(self, x: FloatArray) -> FloatArray:
-        low, high = self._bounds
+        low, high = self.bounds
         constant = math.log(self.sd * math.sqrt(2 * math.pi)) + self._tail()[2]
         score = (np.asarray(x) - self.mean) / self.sd
         return np.where((low <= x) & (x <= high), -(score**2) / 2 - constant, -np.inf)
@@ -116,22 +116,22 @@ class _Logarithmic:
     log: ClassVar[bool] = True
 
     @property
-    def _of_logarithm(self) -> Prior:
+    def of_logarithm(self) -> Prior:
         raise NotImplementedError
 
     @property
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         raise NotImplementedError
 
     def quantile(self, u: FloatArray) -> FloatArray:
-        return np.clip(np.exp(self._of_logarithm.quantile(u)), *self._bounds)
+        return np.clip(np.exp(self.of_logarithm.quantile(u)), *self.bounds)
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        return self._of_logarithm.cdf(_logarithm(x))
+        return self.of_logarithm.cdf(_logarithm(x))
 
     def log_density(self, x: FloatArray) -> FloatArray:
         logarithm = _logarithm(x)
-        return np.where(np.asarray(x) > 0, self._of_logarithm.log_density(logarithm) - logarithm, -np.inf)
+        return np.where(np.asarray(x) > 0, self.of_logarithm.log_density(logarithm) - logarithm, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -146,11 +146,11 @@ class LogUniform(_Logarithmic):
         Uniform(self.low, self.high)
 
     @property
-    def _of_logarithm(self) -> Prior:
-        return Uniform(*_logarithm(np.array(self._bounds)))
+    def of_logarithm(self) -> Prior:
+        return Uniform(*_logarithm(np.array(self.bounds)))
 
     @property
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return self.low, self.high
 
 
@@ -170,18 +170,18 @@ class LogNormal(_Logarithmic):
             raise InputError(
                 f"`low` is {self.low:g}, but a lognormal value is positive. Remove it.", key=("low",)
             )
-        _require_ordered(*self._bounds)
-        self._of_logarithm  # noqa: B018  (building it checks the truncation)
+        _require_ordered(*self.bounds)
+        self.of_logarithm  # noqa: B018  (building it checks the truncation)
 
     @property
-    def _of_logarithm(self) -> Prior:
+    def of_logarithm(self) -> Prior:
         variance = math.log1p((self.sd / self.mean) ** 2)
         return Normal(
-            math.log(self.mean) - variance / 2, math.sqrt(variance), *_logarithm(np.array(self._bounds))
+            math.log(self.mean) - variance / 2, math.sqrt(variance), *_logarithm(np.array(self.bounds))
         )
 
     @property
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return self.low or 0.0, math.inf if self.high is None else self.high
 
 

@@ -15,6 +15,11 @@ def sobol(n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
     return qmc.Sobol(dimensions, bits=52, rng=rng).random_base2(max(n - 1, 0).bit_length())[:n]
 
 
+def random(n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
+    """Return `n` independent points."""
+    return rng.random((n, dimensions))
+
+
 def latin_hypercube(n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
     """Return a maximin Latin hypercube, shape (n, dimensions).
 
@@ -64,3 +69,7 @@ def _part_closest(design: FloatArray, rng: np.random.Generator) -> tuple[float, 
             swapped[pair, columns[choice]] = design[pair[::-1], columns[choice]]
             used.update(pair)
     return float(gaps.min()), swapped
+
+
+FILLS = {"sobol": sobol, "latin_hypercube": latin_hypercube, "random": random}
+"""Each design that fills the cube, by its name in a study file."""

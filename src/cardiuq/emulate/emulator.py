@@ -1,14 +1,16 @@
-"""A Gaussian process of one output that carries its own validation."""
+"""An emulator of one output that carries its own validation, and its fitting as a Gaussian process."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
-from cardiuq.emulate.local import LOCALITIES, LocalError, blended, left_out_factors
+from cardiuq.emulate.expansion import Expansion, ExpansionPredictor
+from cardiuq.emulate.local import LOCALITIES, LocalError, Predictor, blended, left_out_factors
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
 from cardiuq.gp.axes import angles, turned
@@ -27,22 +29,31 @@ _MOST_TUNING_RUNS = 300
 class Emulator:
     """Predicts one output from (n, n_inputs) `x` and (n,) `y`.
 
-    The process models `warp.forward(y)`, its *latent* scale. `floor` is a latent variance that is added
+    The `model`, a Gaussian process or a polynomial chaos, is of `warp.forward(y)`, the *latent* scale.
+    `floor` is a latent variance that is added
     everywhere, so that errors of rounding size fail no check. `locality` is the share of the variance that
-    follows the errors of nearby runs.
+    follows the errors of nearby runs. If it was chosen among kinds, `candidates` holds each one's unexplained
+    share of the variance and its `log_density`.
     """
 
     x: FloatArray
     y: FloatArray
-    hyperparameters: Hyperparameters
+    model: Hyperparameters | Expansion
     warp: Warp
     floor: float
     locality: float
     validation: Validation
+    candidates: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return "pce" if isinstance(self.model, Expansion) else "gp"
 
     @cached_property
-    def posterior(self) -> Posterior:
-        return Posterior(self.x, self.warp.forward(self.y), self.hyperparameters)
+    def posterior(self) -> Predictor:
+        if isinstance(self.model, Expansion):
+            return ExpansionPredictor(self.x, self.warp.forward(self.y), self.model)
+        return Posterior(self.x, self.warp.forward(self.y), self.model)
 
     @cached_property
     def local_error(self) -> LocalError:
@@ -72,6 +83,30 @@ class Emulator:
         )
 
 
+Merit = Callable[[Emulator], float]
+"""A logarithmic score of an emulator's predictions of unseen runs; higher is better."""
+
+
+def require_finite(x: FloatArray, y: FloatArray) -> None:
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        raise ValueError("An emulator needs finite inputs and values. Leave out the runs that failed.")
+
+
+def left_out(x: FloatArray, y: FloatArray, checked: BoolArray, kernel: Kernel = "matern52") -> Emulator:
+    """Return the emulator that stands where too few runs could check one."""
+    reason = f"Only {checked.sum()} runs could check it, and it needs {FEWEST_RUNS}."
+    unfitted = Hyperparameters(kernel, "linear", np.ones(x.shape[1]), 1.0)
+    return Emulator(x, y, unfitted, Warp(), 0.0, 0.0, Validation.untested(reason))
+
+
+def with_rounding(resolution: float, y: FloatArray) -> float:
+    return resolution + 1e-13 * float(np.abs(y).max())
+
+
+def latent_floor(y: FloatArray, warp: Warp, resolution: float) -> float:
+    return float((resolution / warp.stretch(y).max() + 1e-9 * np.ptp(warp.forward(y)) + 1e-130) ** 2)
+
+
 @one_thread()
 def fit_emulator(
     x: FloatArray,
@@ -83,31 +118,30 @@ def fit_emulator(
     focus: float | None = None,
     resolution: float = 0.0,
     rarity: float = 0.05,
+    merit: Merit | None = None,
 ) -> Emulator:
     """Fit, validate and, if need be, widen an emulator of finite values `y`.
 
     `checked` marks the runs that lie where it will be used; by default all do. `focus` is the value near
     which accuracy matters most; by default the median. Errors below `resolution`, in the output's unit, are
     ignored. Intervals are made to hold out to a tail probability of `rarity`; the default suits 95%
-    intervals.
+    intervals. `merit` decides between scales; by default it is `log_density`.
     """
-    if not (np.isfinite(x).all() and np.isfinite(y).all()):
-        raise ValueError("An emulator needs finite inputs and values. Leave out the runs that failed.")
+    require_finite(x, y)
+    merit = merit or log_density
     checked = np.ones(len(y), dtype=bool) if checked is None else checked
     if checked.sum() < FEWEST_RUNS:
-        reason = f"Only {checked.sum()} runs could check it, and it needs {FEWEST_RUNS}."
-        unfitted = Hyperparameters(kernel, "linear", np.ones(x.shape[1]), 1.0)
-        return Emulator(x, y, unfitted, Warp(), 0.0, 0.0, Validation.untested(reason))
+        return left_out(x, y, checked, kernel)
 
     order = np.concatenate([rng.permutation(np.flatnonzero(rows)) for rows in (checked, ~checked)])
-    task = _Task(x, y, kernel, checked, order, resolution + 1e-13 * float(np.abs(y).max()), rarity)
+    task = _Task(x, y, kernel, checked, order, with_rounding(resolution, y), rarity)
     blind = task.blind(Warp())
     best = task.validated(blind, Warp())
     if has_long_tails(best):
         for warp in candidate_warps(y, float(np.median(y)) if focus is None else focus):
             warped_blind = task.blind(warp)
             warped = task.validated(warped_blind, warp)
-            if _score(warped) > _score(best) + 0.1:
+            if merit(warped) > merit(best) + 0.1:
                 blind, best = warped_blind, warped
     if np.std(best.validation.simulated - best.validation.loo_mean) > 10 * task.resolution:
         best = task.validated(task.sharpened(blind, best.warp), best.warp)
@@ -152,7 +186,7 @@ class _Task:
     def validated(self, blind: Posterior, warp: Warp) -> Emulator:
         """Test a `blind` process on the held-out runs, and then let it learn from them too."""
         x, latent = self.x, warp.forward(self.y)
-        floor = (self.resolution / warp.stretch(self.y).max() + 1e-9 * np.ptp(latent) + 1e-130) ** 2
+        floor = latent_floor(self.y, warp, self.resolution)
         (held, rest), hyperparameters = self.parts, for_runs(blind.hyperparameters, len(x))
         residuals = latent[held] - blind.mean(x[held])
         covariance = blind.covariance(x[held]) + floor * np.eye(len(held))
@@ -181,7 +215,7 @@ class _Task:
                 held_out=held_out,
             )
             emulators.append(Emulator(x, self.y, hyperparameters, warp, float(floor), locality, validation))
-        return max(emulators, key=_score)
+        return max(emulators, key=log_density)
 
 
 def _surprise(posterior: Posterior, x: FloatArray, y: FloatArray) -> float:
@@ -199,8 +233,14 @@ def has_long_tails(emulator: Emulator) -> bool:
     )
 
 
-def _score(emulator: Emulator) -> float:
+def log_density(emulator: Emulator) -> float:
     """The mean log density of the left-out runs, in the output's own unit, after widening."""
     check, stretch = emulator.validation, emulator.warp.stretch
     sd = check.widening * check.loo_sd / stretch(check.loo_mean) * stretch(check.simulated)
     return float(np.mean(-np.log(sd) - (check.loo_errors / check.widening) ** 2 / 2))
+
+
+def accuracy(emulator: Emulator) -> float:
+    """Minus the log of the root mean square error of the left-out runs: the merit for shares of variance."""
+    check = emulator.validation
+    return float(-np.log(np.mean((check.simulated - check.loo_mean) ** 2) + 1e-300) / 2)

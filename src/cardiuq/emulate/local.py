@@ -9,6 +9,7 @@ to any density of runs.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -22,15 +23,33 @@ LOCALITIES = (0.0, 0.6, 0.9)
 _TOUCHING = 1e-40
 
 
+class Predictor(Protocol):
+    """A Gaussian process or a polynomial chaos, fitted to `y` at `x`. `Posterior` describes the methods."""
+
+    x: FloatArray
+    y: FloatArray
+    rows: FloatArray
+
+    def mean(self, x: FloatArray) -> FloatArray: ...
+
+    def variance(self, x: FloatArray) -> FloatArray: ...
+
+    def variance_bound(self, x: FloatArray) -> FloatArray: ...
+
+    def reduced(self, x: FloatArray) -> FloatArray: ...
+
+    def leave_one_out(self) -> tuple[FloatArray, FloatArray]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class LocalError:
     """The `squares` of the standardised leave-one-out errors of a process's runs."""
 
-    posterior: Posterior
+    posterior: Predictor
     squares: FloatArray
 
     @classmethod
-    def of(cls, posterior: Posterior, floor: float) -> LocalError:
+    def of(cls, posterior: Predictor, floor: float) -> LocalError:
         mean, variance = posterior.leave_one_out()
         return cls(posterior, (posterior.y - mean) ** 2 / (variance + floor))
 
@@ -38,6 +57,17 @@ class LocalError:
         """Return the local mean square, shape (n_points,)."""
         means = np.empty(len(x))
         _weighted_means(self.posterior.rows, self.squares, self.posterior.reduced(x), means)
+        return means
+
+    def from_others(self) -> FloatArray:
+        """Return the factor at each run from the other runs' errors, taken as they are."""
+        rows = self.posterior.rows
+        columns, distances, means = np.ascontiguousarray(rows.T), np.empty(len(rows)), np.empty(len(rows))
+        for index, row in enumerate(rows):
+            squared_distances(row, columns, distances)
+            distances[index] = np.inf
+            weights = 1 / np.square(distances + _TOUCHING)
+            means[index] = weights @ self.squares / weights.sum()
         return means
 
 

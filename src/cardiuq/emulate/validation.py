@@ -10,7 +10,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from cardiuq.core.arrays import FloatArray
 
-VALID, WIDENED, LEFT_OUT = "valid", "widened", "left_out"
+VALID, WIDENED, LEFT_OUT, UNTESTED = "valid", "widened", "left_out", "untested"
 MOST_WIDENING = 10.0
 
 
@@ -67,6 +67,13 @@ class Validation:
     def coverage(self) -> float:
         """The share of leave-one-out errors inside the 95% interval, before widening."""
         return float(np.mean(np.abs(self.loo_errors) <= 1.96)) if len(self.loo_errors) else np.nan
+
+    @property
+    def unexplained(self) -> float:
+        """The mean square leave-one-out error, as a share of the output's variance."""
+        if not len(self.simulated) or not self.simulated.var():
+            return np.nan
+        return float(np.mean((self.simulated - self.loo_mean) ** 2) / self.simulated.var())
 
 
 def judge(

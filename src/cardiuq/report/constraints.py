@@ -48,7 +48,7 @@ class Constraint:
 
 def constraints(space: ParameterSpace, sample: FloatArray) -> list[Constraint]:
     """Describe each parameter, given draws (n_draws, n_parameters) from the prior within the region."""
-    unit = space.to_unit(sample)
+    unit = space.probabilities(sample)
     correlation = _feature_correlation(space.to_scaled(sample))
     ties = [_ties(correlation, index) for index in range(len(space))]
     found = []

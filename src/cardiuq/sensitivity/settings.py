@@ -73,8 +73,8 @@ class SensitivitySettings(EmulatedSettings):
 
     method: Literal["sobol", "morris", "regression"] = "sobol"
     """Sobol indices come with regression coefficients. The other two methods use no emulator."""
-    levels: int = Field(default=4, ge=2, le=100, multiple_of=2)
-    """The values that each input takes in Morris screening."""
+    levels: int | None = Field(default=None, ge=2, le=100, multiple_of=2)
+    """Puts Morris screening on a grid with this many values of each input. By default its steps vary."""
     negligible: float = Field(default=0.01, gt=0, lt=1)
     """An input could be fixed if the whole interval of its total index lies below this, for every output."""
 

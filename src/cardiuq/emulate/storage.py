@@ -1,0 +1,150 @@
+"""Emulators as plain arrays, for netCDF."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cardiuq.emulate.emulator import Emulator
+from cardiuq.emulate.expansion import Expansion
+from cardiuq.emulate.polynomials import Polynomials
+from cardiuq.emulate.validation import HeldOut, Validation
+from cardiuq.emulate.warp import Warp
+from cardiuq.gp.model import Hyperparameters
+
+KINDS = ("gp", "pce")
+_LEAVE_ONE_OUT = ("simulated", "loo_mean", "loo_sd", "loo_errors")
+_RAGGED = ("training", "checked", "held_out", "term", "refit")
+"""Dimensions whose length differs among outputs. They are padded with NaN, and `n_<name>` is the length."""
+
+
+def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence[str]) -> xr.Dataset:
+    """Return one or more emulators, with the coordinates `output` and `parameter`.
+
+    For readers, over `output`:
+
+    - `kind`: "gp" or "pce". Also over `candidate`, for each kind that was tried: `candidate_unexplained`, the
+      mean square error on unseen runs over the variance, and `candidate_score`, their mean log density.
+    - `verdict`: "valid", "widened", "left_out" or "untested"; `reason`: a sentence, empty if valid;
+      `widening`: the factor on the standard deviation.
+    - `coverage`: the share of leave-one-out errors inside the 95% interval, before widening.
+    - `simulated`, `loo_mean`, `loo_sd` (in the output's unit) and `loo_errors` (standardised), also over
+      `checked`: runs, each predicted without it, before widening.
+    - `held_out_errors` and `pivoted_errors`, also over `held_out`; `mahalanobis`, which should be near the
+      number of held-out runs; and its one-sided `p_value`.
+    - `locality`, the share of the variance that follows the errors of nearby runs.
+    - For a Gaussian process, `nugget`, and `axes`, also over `parameter` and `axis`: the combinations of scaled
+      parameters that each have a `length_scale`. Unless it was turned, they are the parameters themselves.
+    - For a chaos, `coefficient`, also over `term`, and each term's `degree` in each `parameter`.
+
+    The other variables rebuild the emulators.
+    """
+    parts = [_one_dataset(emulator) for emulator in emulators.values()]
+    longest = {name: max(part.sizes.get(name, 0) for part in parts) for name in _RAGGED}
+    parts = [_padded(part, longest) for part in parts]
+    shared = all(part["x"].equals(parts[0]["x"]) for part in parts)
+    dataset = xr.concat(
+        [part.drop_vars("x") if shared else part for part in parts], "output", data_vars="all"
+    )
+    if shared:
+        dataset["x"] = parts[0]["x"]
+    return dataset.assign_coords(output=list(emulators), parameter=list(parameters), candidate=list(KINDS))
+
+
+def emulators_from_dataset(dataset: xr.Dataset) -> dict[str, Emulator]:
+    return {str(name): _read_one(dataset.sel(output=name)) for name in dataset["output"].values}
+
+
+def _padded(part: xr.Dataset, longest: Mapping[str, int]) -> xr.Dataset:
+    sizes = {name: part.sizes[name] for name in _RAGGED if name in part.sizes}
+    short = {name: (0, longest[name] - size) for name, size in sizes.items() if size < longest[name]}
+    return (part.pad(short) if short else part).assign({f"n_{name}": size for name, size in sizes.items()})
+
+
+def _one_dataset(emulator: Emulator) -> xr.Dataset:
+    check, held_out = emulator.validation, emulator.validation.held_out
+    missing = np.full(len(held_out.errors) - len(held_out.pivoted_errors), np.nan)
+    unexplained, score = np.transpose([emulator.candidates.get(kind, (np.nan, np.nan)) for kind in KINDS])
+    return xr.Dataset(
+        {
+            "kind": emulator.kind,
+            "candidate_unexplained": ("candidate", unexplained),
+            "candidate_score": ("candidate", score),
+            "verdict": check.verdict,
+            "reason": check.reason,
+            "widening": check.widening,
+            "coverage": check.coverage,
+            **{name: ("checked", getattr(check, name)) for name in _LEAVE_ONE_OUT},
+            "held_out_errors": ("held_out", held_out.errors),
+            "pivoted_errors": ("held_out", np.append(held_out.pivoted_errors, missing)),
+            "mahalanobis": held_out.mahalanobis,
+            "p_value": held_out.p_value,
+            **_model_variables(emulator.model),
+            "warp_centre": emulator.warp.centre,
+            "warp_scale": emulator.warp.scale,
+            "floor": emulator.floor,
+            "locality": emulator.locality,
+            "x": (("training", "parameter"), emulator.x),
+            "y": ("training", emulator.y),
+        }
+    )
+
+
+def _model_variables(model: Hyperparameters | Expansion) -> dict[str, Any]:
+    if isinstance(model, Hyperparameters):
+        return {
+            "kernel": model.kernel,
+            "axes": (("parameter", "axis"), model.turning),
+            "turned": int(model.axes is not None),
+            "length_scale": ("axis", model.length_scales),
+            "nugget": model.nugget,
+        }
+    return {
+        "kernel": "",
+        "degree": (("term", "parameter"), model.terms),
+        "coefficient": ("term", model.coefficients),
+        "refit_coefficient": (("refit", "term"), model.refits),
+        "fold": ("training", model.fold),
+        "recurrence_centre": (("parameter", "order"), model.polynomials.centre),
+        "recurrence_width": (("parameter", "order"), model.polynomials.width),
+    }
+
+
+def _read_model(stored: Mapping[str, Any]) -> Hyperparameters | Expansion:
+    if stored["kind"] == "gp":
+        axes = stored["axes"] if stored["turned"] else None
+        return Hyperparameters(stored["kernel"], "linear", stored["length_scale"], stored["nugget"], axes)
+    return Expansion(
+        Polynomials(stored["recurrence_centre"], stored["recurrence_width"]),
+        stored["degree"].astype(np.int64),
+        stored["coefficient"],
+        stored["refit_coefficient"],
+        stored["fold"].astype(np.int64),
+    )
+
+
+def _read_one(dataset: xr.Dataset) -> Emulator:
+    lengths = {name: np.nan_to_num(dataset[f"n_{name}"].item()) for name in _RAGGED if name in dataset.sizes}
+    stored: dict[Any, Any] = {
+        name: np.ascontiguousarray(variable.values) if variable.ndim else variable.item()
+        for name, variable in dataset.isel({name: slice(int(n)) for name, n in lengths.items()}).items()
+    }
+    pivoted = stored["pivoted_errors"]
+    validation = Validation(
+        **{name: stored[name] for name in ("verdict", "reason", "widening", *_LEAVE_ONE_OUT)},
+        held_out=HeldOut(stored["held_out_errors"], pivoted[~np.isnan(pivoted)], stored["p_value"]),
+    )
+    scores = zip(KINDS, stored["candidate_unexplained"], stored["candidate_score"], strict=True)
+    return Emulator(
+        stored["x"],
+        stored["y"],
+        _read_model(stored),
+        Warp(stored["warp_centre"], stored["warp_scale"]),
+        stored["floor"],
+        stored["locality"],
+        validation,
+        {kind: (unexplained, score) for kind, unexplained, score in scores if not np.isnan(score)},
+    )
