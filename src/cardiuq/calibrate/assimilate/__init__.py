@@ -1,0 +1,1 @@
+"""Filters that take in observations one beat at a time."""

@@ -1,0 +1,21 @@
+"""The study file's `assimilation` section."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cardiuq.calibrate.bayes.settings import Positive
+from cardiuq.core.settings import Settings
+
+
+class AssimilationSettings(Settings):
+    """A filter over beat-by-beat observations."""
+
+    filter: Literal["ensemble_kalman", "particle"] = "particle"
+    members: int = Field(default=2000, ge=200, le=1_000_000)
+    sd: dict[str, Positive] = Field(min_length=1)
+    """The error of one beat's measurement of each output to be assimilated."""
+    drift: dict[str, Positive] = Field(default_factory=dict)
+    """The size of a parameter's random step at each beat, in prior standard deviations. Others are constant."""
+    level: float = Field(default=0.9, gt=0, lt=1)
+    """The probability of the central intervals."""

@@ -1,0 +1,5 @@
+"""Calibration that weighs points by their fit. `calibration.calibrate` is the way in.
+
+A `target.Target` joins priors, a forward model (`forward`, `emulation`) and an observation model
+(`likelihood`, `discrepancy`). Each method is an init and a step over plain arrays, run by `driver.drive`.
+"""

@@ -1,0 +1,1 @@
+"""Calibration to many cells: populations of models, and the hierarchical model."""

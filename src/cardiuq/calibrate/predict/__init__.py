@@ -1,0 +1,1 @@
+"""What a posterior says of outputs that were not fitted: predictions, scores, decisions, model weights."""
