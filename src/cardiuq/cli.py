@@ -68,6 +68,20 @@ def simulate(
 
 
 @app.command()
+def maps(
+    study: StudyFile,
+    output: Output,
+    point: Annotated[Path | None, typer.Argument(help="A table with one row of parameters.")] = None,
+    protocol: Annotated[str | None, typer.Option(help="The one to run; by default, all.")] = None,
+    every: Annotated[float | None, typer.Option(help="The ms between frames, or 0 for none.")] = None,
+) -> None:
+    """Write one tissue run's maps and frames, to a .nc file or for ParaView to a .pvd file."""
+    from cardiuq.study.maps import export_maps
+
+    print(f"Wrote {output}: {', '.join(export_maps(study, point, output, protocol, every))}.")
+
+
+@app.command()
 def implausibility(
     folder: Folder,
     points: Annotated[Path, typer.Argument(help="A table with a column for each parameter.")],
@@ -131,11 +145,16 @@ def inspect(model: Model) -> None:
 
 
 @app.command()
-def check(study: StudyFile) -> None:
+def check(
+    study: StudyFile,
+    refine: Annotated[
+        bool, typer.Option("--refine", help="For tissue: halve dx and dt, and show each output's error.")
+    ] = False,
+) -> None:
     """Check a study file, and show one run at its baseline."""
     from cardiuq.study.check import check_study
 
-    print(check_study(study))
+    print(check_study(study, refine))
 
 
 @app.command()

@@ -17,7 +17,8 @@ from numpy.testing import assert_array_equal
 
 import cardiuq
 from cardiuq.core.errors import InputError
-from cardiuq.external import command, process
+from cardiuq.core.launcher import launcher
+from cardiuq.external import command
 from cardiuq.external.outputs import read_outputs
 from cardiuq.external.process import MachineFault
 from cardiuq.external.templates import Placeholders, numeral
@@ -253,7 +254,7 @@ def test_ranks_are_started_together(build, monkeypatch):
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
         monkeypatch.setenv(f"OMPI_{name}", "1")
     script = 'echo "{\\"y\\": ${OMPI_COMM_WORLD_SIZE:-$PMI_SIZE}}" > $$; mv $$ out.json'
-    assert process.launcher(2, "pmi2") == ["mpiexec", "-n", "2"]
+    assert launcher(2, "pmi2") == ["mpiexec", "-n", "2"]
     assert run(build(script, ranks=2), 1)["y"] == 2
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -78,14 +78,7 @@ class Protocol(Settings):
     traces: Traces | None = None
 
     def named_parameters(self) -> list[tuple[str, Key]]:
-        """Return each parameter that stands in place of a number, with its key below the protocol's own."""
-        changes = [(mode, *each) for mode in ("sets", "scales") for each in getattr(self, mode).items()]
-        named: list[tuple[str, Key]] = [
-            (by, (mode, name)) for mode, name, by in changes if isinstance(by, str)
-        ]
-        return named + [
-            (name, ("drug", *key)) for name, key in (self.drug.named_parameters() if self.drug else ())
-        ]
+        return named_parameters(self)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -103,6 +96,14 @@ class Protocol(Settings):
         if self.times and self.duration and self.duration <= self.times[-1]:
             raise ValueError(f"duration must reach past the last stimulus, at {self.times[-1]:g} ms.")
         return self
+
+
+def named_parameters(protocol: Any) -> list[tuple[str, Key]]:
+    """Return each parameter that stands in place of a number in `sets`, `scales` or `drug`, with its key."""
+    changes = [(mode, *each) for mode in ("sets", "scales") for each in getattr(protocol, mode).items()]
+    named: list[tuple[str, Key]] = [(by, (mode, name)) for mode, name, by in changes if isinstance(by, str)]
+    dosed = protocol.drug.named_parameters() if protocol.drug else ()
+    return named + [(name, ("drug", *key)) for name, key in dosed]
 
 
 _KEYS_OF_KIND = {

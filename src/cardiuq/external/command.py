@@ -19,6 +19,7 @@ import numpy as np
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import digest
+from cardiuq.core.launcher import launcher
 from cardiuq.core.runs import NOT_FINITE, OK, Runs, timed_out
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
@@ -26,7 +27,7 @@ from cardiuq.external.columns import STATUS, status_name
 from cardiuq.external.command_settings import PRINTED, CommandSettings
 from cardiuq.external.inputs import Inputs
 from cardiuq.external.outputs import read_outputs
-from cardiuq.external.process import execute, last_words, launcher
+from cardiuq.external.process import execute, last_words
 
 ACCOUNT = "failure.txt"
 PROBES = 32

@@ -6,7 +6,6 @@ import errno
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from cardiuq.core.errors import InputError
 from cardiuq.core.files import require_space
+from cardiuq.core.launcher import UNBOUND
 from cardiuq.external import supervisor
 from cardiuq.external.supervisor import STDERR, STDOUT
 
@@ -36,24 +36,10 @@ class MachineFault(OSError):
     """A run was spoilt by something other than its point, so it has no result and must be done again."""
 
 
-def launcher(ranks: int, srun_mpi: str) -> list[str]:
-    """Return what goes before a command to start it on `ranks` MPI ranks."""
-    if ranks == 1:
-        return []
-    # Plain srun would start that many separate worlds of one rank.
-    srun = ["srun", f"--mpi={srun_mpi}", "--kill-on-bad-exit"]
-    words = srun if "SLURM_JOB_ID" in os.environ else ["mpiexec"]
-    if not shutil.which(words[0]):
-        message = f"Ranks are started with {words[0]}, which is not on PATH. Install it, or load its module."
-        raise InputError(message, key=("simulator", "ranks"))
-    return [*words, "-n", str(ranks)]
-
-
 def execute(command: Sequence[str], folder: Path, limit_s: float | None) -> int | None:
     """Return the exit status (minus the signal's number, for a crash), or None if the time ran out."""
     arguments = [sys.executable, "-P", supervisor.__file__, str(limit_s or 0), *command]
-    # Open MPI would otherwise bind every one of several runs to the same first cores.
-    environment = {"OMPI_MCA_hwloc_base_binding_policy": "none", **os.environ, "PWD": str(folder)}
+    environment = {**UNBOUND, **os.environ, "PWD": str(folder)}
     with subprocess.Popen(
         arguments, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:

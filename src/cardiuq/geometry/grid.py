@@ -102,6 +102,20 @@ class Grid:
                 faces.append(numbers[tuple(np.moveaxis(corners, -1, 0))])
         return np.concatenate(faces)
 
+    def without(self, removed: BoolArray) -> tuple[Grid, BoolArray]:
+        """Return the rest of the grid with its fibres, and which nodes it keeps."""
+        kept = ~removed
+        fibres = self.fibres[kept] if self.fibres is not None and self.fibres.ndim == 2 else self.fibres
+        return Grid(self.shape, self.dx, self.origin, self.to_box(kept, False), fibres=fibres), kept
+
+    def pieces(self) -> IntArray:
+        """Return a label for each node, which those joined to it share."""
+        if self.mask is None:
+            return np.zeros(self.n_nodes, dtype=np.int64)
+        from scipy import ndimage
+
+        return self.from_box(ndimage.label(self.mask)[0])
+
     def refined(self) -> Grid:
         """Return the same shape and data at half the spacing. A mask's voxels are each cut in two."""
         if self.mask is None:

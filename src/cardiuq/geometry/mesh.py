@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from cardiuq.core.arrays import FloatArray, IntArray
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 
 _SIDES = [(0, 1), (1, 2), (2, 0)]
 
@@ -88,17 +89,26 @@ class Mesh:
 
     def shortest_path(self, start: int, end: int) -> IntArray | None:
         """Return the nodes of the shortest path along edges, or None if there is none."""
-        from scipy.sparse import csr_array
         from scipy.sparse.csgraph import dijkstra
 
-        a, b = self.edges.T
-        lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1)
-        graph = csr_array((lengths, (a, b)), shape=(self.n_nodes, self.n_nodes))
-        _, previous = dijkstra(graph, directed=False, indices=end, return_predecessors=True)
+        _, previous = dijkstra(self._graph, directed=False, indices=end, return_predecessors=True)
         path = [start]
         while path[-1] != end and path[-1] >= 0:
             path.append(previous[path[-1]])
         return np.array(path) if path[-1] == end else None
+
+    def without(self, removed: BoolArray) -> tuple[Mesh, BoolArray]:
+        """Return the triangles that have no removed corner, with their fibres, and which nodes they keep."""
+        whole = ~removed[self.triangles].any(axis=1)
+        kept = np.bincount(self.triangles[whole].ravel(), minlength=self.n_nodes) > 0
+        fibres = self.fibres[whole] if self.fibres is not None and self.fibres.ndim == 2 else self.fibres
+        return Mesh(self.points[kept], (np.cumsum(kept) - 1)[self.triangles[whole]], fibres=fibres), kept
+
+    def pieces(self) -> IntArray:
+        """Return a label for each node, which those joined to it share."""
+        from scipy.sparse.csgraph import connected_components
+
+        return connected_components(self._graph, directed=False)[1]
 
     def refined(self) -> Mesh:
         """Cut each triangle into four. The nodes keep their numbers, and new ones follow."""
@@ -121,6 +131,14 @@ class Mesh:
             in_quarters(self.fibres) if self.fibres is not None and self.fibres.ndim == 2 else self.fibres,
             self.file_nodes,
         )
+
+    @cached_property
+    def _graph(self) -> Any:
+        from scipy.sparse import csr_array
+
+        a, b = self.edges.T
+        lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1)
+        return csr_array((lengths, (a, b)), shape=(self.n_nodes, self.n_nodes))
 
     @cached_property
     def _normals(self) -> FloatArray:

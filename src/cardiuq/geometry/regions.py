@@ -46,7 +46,7 @@ def select(geometry: Geometry, selection: Selection, *, seal: bool = False) -> B
     return chosen
 
 
-def nearest_node(geometry: Geometry, point: Sequence[float], among: BoolArray | None = None) -> int:
+def nearest_node(geometry: Geometry, point: Sequence[float]) -> int:
     """Return the node at a point of the geometry."""
     if len(point) < geometry.dimension:
         raise InputError(f"A point here needs {geometry.dimension} coordinates; found {len(point)}.")
@@ -54,10 +54,11 @@ def nearest_node(geometry: Geometry, point: Sequence[float], among: BoolArray | 
     reach = max(2 * geometry.spacing, _OFF_SURFACE_MM) if isinstance(geometry, Mesh) else geometry.spacing
     if (distance := np.sqrt(squares.min())) > reach * (1 + 1e-6):
         raise InputError(f"This point is {distance:.3g} mm from the nearest node. {_extent(geometry)}")
-    node = int(squares.argmin())
-    if among is not None and not among[node]:
-        raise InputError("This point lies in scar. Move it, or change the scar.")
-    return node
+    return int(squares.argmin())
+
+
+def coordinate(geometry: Geometry, axis: int) -> FloatArray:
+    return geometry.evaluate(lambda *axes: axes[axis])
 
 
 def squared_distance(geometry: Geometry, point: Sequence[float]) -> FloatArray:
@@ -102,7 +103,7 @@ def _data(geometry: Geometry, name: str) -> tuple[FloatArray, bool]:
     """Return the data of this name, and whether they are on triangles."""
     data = {**(geometry.cell_data if isinstance(geometry, Mesh) else {}), **geometry.point_data}
     if name in _AXES and name not in data:
-        return geometry.evaluate(lambda *axes: axes[_AXES.index(name)]), False
+        return coordinate(geometry, _AXES.index(name)), False
     known = [*(each for each, values in data.items() if values.ndim == 1), *_AXES]
     if name not in known:
         hint = suggest(name, known, f"There are {', '.join(known)}.")

@@ -26,6 +26,15 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Film:
+    """An animated GIF, which is also saved under `name` in the results' figures folder."""
+
+    name: str
+    gif: bytes
+    caption: str
+
+
+@dataclass(frozen=True)
 class Listing:
     """Text shown as it is, folded under its caption."""
 
@@ -43,7 +52,7 @@ class Finding:
     """Whether it limits how far the study can be trusted. Cautions come first."""
 
 
-Block = str | Table | Plot | Listing
+Block = str | Table | Plot | Film | Listing
 """A string is a paragraph."""
 
 

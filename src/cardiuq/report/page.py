@@ -12,7 +12,7 @@ import matplotlib.style
 from jinja2 import Environment
 
 from cardiuq.core.files import replacing
-from cardiuq.report.blocks import Plot, Section
+from cardiuq.report.blocks import Film, Plot, Section
 from cardiuq.report.drawing import STYLE
 from cardiuq.report.sections import assumptions, provenance
 from cardiuq.report.wording import listed
@@ -36,9 +36,11 @@ def write_report(results: Results) -> None:
         sections = [section for build in builders(results) if (section := build(results))]
         plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
         images = {plot.name: _save(plot, number, figures) for number, plot in enumerate(plots, start=1)}
+    films = [block for section in sections for block in section.blocks if isinstance(block, Film)]
+    images |= {film.name: _save_film(film, figures) for film in films}
     figures.mkdir(exist_ok=True)
     for path in figures.iterdir():
-        if path.suffix[1:] in _FORMATS and path.stem not in images:
+        if path.suffix[1:] in (*_FORMATS, "gif") and path.stem not in images:
             path.unlink()
 
     environment = Environment(autoescape=True, trim_blocks=True)
@@ -62,6 +64,12 @@ def builders(results: Results) -> list[Callable[[Results], Section | None]]:
     names = [name for sections in results.spec.report.values() for name in sections]
     own = [import_module(f"cardiuq.report.sections.{name}").build for name in names]
     return [*own, assumptions.build, provenance.build]
+
+
+def _save_film(film: Film, folder: Path) -> dict[str, object]:
+    with replacing(folder / f"{film.name}.gif") as scratch:
+        scratch.write_bytes(film.gif)
+    return {"file": f"{folder.name}/{film.name}.gif", "data": base64.b64encode(film.gif).decode()}
 
 
 def _save(plot: Plot, number: int, folder: Path) -> dict[str, object]:

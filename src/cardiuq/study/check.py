@@ -1,34 +1,114 @@
 """What `cardiuq check` says about a study."""
 
-from pathlib import Path
+from __future__ import annotations
 
-from cardiuq.core.runs import OK
-from cardiuq.study.study import load_study
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cardiuq.core.runs import OK, Runs
+from cardiuq.study.study import Study, load_study
 from cardiuq.study.supplied import describe_import
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def check_study(path: Path) -> str:
+    from cardiuq.tissue.refine import Refinement
+
+
+def check_study(path: Path, refine: bool = False) -> str:
     study = load_study(path)
     lines = [
         f"{study.path} is valid. Parameters: {len(study.space)}. Outputs: {len(study.simulator.outputs)}."
     ]
     if imported := describe_import(study):
         lines.append(imported["account"])
+    if study.settings.simulator.kind == "tissue":
+        lines += _describe_tissue(study)
+    if refine:
+        return "\n".join([*lines, *_describe_errors(_refine(study, None))])
     if study.settings.simulator.kind == "offline":
         lines.append("You run this simulator yourself. `cardiuq run` writes the points to simulate.")
         return "\n".join(lines)
     [runs] = study.run_in_blocks(study.simulator.baseline[None])
-    lines += [
-        "The run at the baseline gives:"
-        if runs.status[0] == OK
-        else f"The baseline fails ({runs.status[0]}):",
-    ]
+    lines.append(_verdict(runs))
     width = max(map(len, runs.outputs))
     for name in runs.outputs:
         line = f"  {name:<{width}} {runs[name][0]:>11.5g} {runs.units.get(name, ''):<6}"
         if seen := study.settings.observations.get(name):
             line += f" observed {seen.value:g}, sd {seen.sd:g}, discrepancy_sd {seen.discrepancy_sd:g}"
         lines.append(line.rstrip())
+    if study.settings.simulator.kind == "tissue":
+        lines.append("For each output's numerical error, add --refine.")
     if not study.settings.analyses():
         lines.append("It names no analysis, so `cardiuq run` reports this run alone.")
     return "\n".join(lines)
+
+
+def numerical_error(study: Study, points: Any = None) -> xr.Dataset:
+    """See `Study.numerical_error`."""
+    import xarray as xr
+
+    from cardiuq.store.netcdf import labelled
+
+    found = _refine(study, points)
+    runs = found.runs
+    columns = {
+        "value": runs.values,
+        "dx_error": found.dx_error,
+        "dt_error": found.dt_error,
+        "error": found.error,
+    }
+    statuses = np.array([each.status for each in (runs, found.finer_dx, found.finer_dt)])
+    dataset = xr.Dataset(
+        {name: (("run", "output"), values) for name, values in columns.items()},
+        coords={
+            "output": list(runs.outputs),
+            "unit": ("output", [runs.units[name] for name in runs.outputs]),
+        },
+    )
+    dataset["status"] = ("run", [next((each for each in three if each != OK), OK) for three in statuses.T])
+    return labelled(dataset, dict.fromkeys(columns, "that of the output"))
+
+
+def _refine(study: Study, points: Any) -> Refinement:
+    from cardiuq.store.datasets import points_matrix
+    from cardiuq.study.maps import tissue_of
+    from cardiuq.tissue.refine import refine
+
+    simulator = tissue_of(study)
+    matrix = simulator.baseline[None] if points is None else points_matrix(points, study.space.names)
+    with study.locating():
+        return refine(simulator, matrix)
+
+
+def _verdict(runs: Runs) -> str:
+    return "The run at the baseline gives:" if runs.ok[0] else f"The baseline fails ({runs.status[0]}):"
+
+
+def _describe_tissue(study: Study) -> Iterator[str]:
+    from cardiuq.geometry.build import describe_geometry
+    from cardiuq.study.maps import tissue_of
+
+    simulator = tissue_of(study)
+    yield f"The tissue is {describe_geometry(simulator.preparation.geometry)}."
+    if simulator.ranks < simulator.settings.ranks:
+        yield f"It is too small to gain from {simulator.settings.ranks} ranks: a run uses {simulator.ranks}."
+
+
+def _describe_errors(found: Refinement) -> Iterator[str]:
+    runs = found.runs
+    width = max(map(len, runs.outputs))
+    yield _verdict(runs)
+    yield f"  {'':<{width}}" + "".join(f"{title:>12}" for title in ("value", "half dx", "half dt", "error"))
+    for column, name in enumerate(runs.outputs):
+        values = "".join(
+            f"{each.values[0, column]:>12.5g}" for each in (runs, found.finer_dx, found.finer_dt)
+        )
+        yield f"  {name:<{width}}{values}{found.error[0, column]:>12.2g} {runs.units[name]}"
+    for step, finer in (("dx", found.finer_dx), ("dt", found.finer_dt)):
+        if finer.status[0] != runs.status[0]:
+            yield f"With half {step} the status is {finer.status[0]}, so these steps decide the outcome."
+    yield "To count an error as uncertainty, add it in quadrature to that output's discrepancy_sd."

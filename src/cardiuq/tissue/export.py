@@ -1,0 +1,42 @@
+"""Maps and frames for ParaView."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+
+import meshio
+import numpy as np
+import xarray as xr
+
+from cardiuq.core.files import replacing
+from cardiuq.geometry.build import Geometry
+
+_CELL_TYPES = {2: "line", 3: "triangle", 4: "quad", 8: "hexahedron"}
+
+
+def write_paraview(path: Path, geometry: Geometry, maps: xr.Dataset, prefix: str = "") -> None:
+    """Write one protocol's `maps` as a .pvd file, with its frames and maps.vtu in a folder of its stem.
+
+    `prefix` is taken off the maps' names.
+    """
+    cells, folder = geometry.cells(), path.with_suffix("")
+    blocks, points = [(_CELL_TYPES[cells.shape[1]], cells)], geometry.points.astype(np.float32)
+
+    def write(name: str, data: Mapping[str, np.ndarray]) -> str:
+        with replacing(folder / name) as scratch:
+            meshio.write_points_cells(scratch, points, blocks, point_data=dict(data), file_format="vtu")
+        return f"{folder.name}/{name}"
+
+    nodal = {
+        str(name).removeprefix(prefix): data.values for name, data in maps.items() if data.dims == ("node",)
+    }
+    files = {0.0: write("maps.vtu", nodal)}
+    for film in (data for data in maps.data_vars.values() if data.dims[-1:] == ("frame_node",)):
+        times = film[film.dims[0]].values
+        files = {time: write(f"frame{i:05}.vtu", {"voltage": film[i].values}) for i, time in enumerate(times)}
+    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    collection = ElementTree.SubElement(root, "Collection")
+    for time, file in files.items():
+        ElementTree.SubElement(collection, "DataSet", timestep=f"{time:.10g}", file=file)
+    with replacing(path) as scratch:
+        ElementTree.ElementTree(root).write(scratch, encoding="utf-8", xml_declaration=True)
