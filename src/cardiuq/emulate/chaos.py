@@ -9,6 +9,7 @@ from cardiuq.emulate.emulator import (
     FEWEST_RUNS,
     Emulator,
     Merit,
+    accuracy,
     has_long_tails,
     latent_floor,
     left_out,
@@ -83,11 +84,16 @@ def fit_chaos(
     checked = np.ones(len(y), dtype=bool) if checked is None else checked
     if checked.sum() < FEWEST_RUNS:
         return left_out(x, y, checked)
-    basis, fold, merit = polynomials or Polynomials.spanning(x), folds(len(y), rng), merit or log_density
+    fold, merit = folds(len(y), rng), merit or log_density
+    bases = (polynomials or Polynomials.spanning(x)).variants()
 
     def fit(warp: Warp) -> Emulator:
-        expansion = fit_expansion(basis, x, warp.forward(y), fold, sparse=sparse, degree=degree)
-        return validated(x, y, expansion, warp, checked, resolution, rarity)
+        expansions = [
+            fit_expansion(each, x, warp.forward(y), fold, sparse=sparse, degree=degree) for each in bases
+        ]
+        own, *flat = (validated(x, y, each, warp, checked, resolution, rarity) for each in expansions)
+        # Runs cannot show the error of unbounded polynomials beyond them, so those must be clearly better.
+        return flat[0] if flat and accuracy(own) < accuracy(flat[0]) + 0.5 else own
 
     best = fit(Warp())
     if has_long_tails(best):

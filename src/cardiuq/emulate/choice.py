@@ -25,7 +25,7 @@ def fit_best(
     rng: np.random.Generator,
     *,
     kind: Kind = "auto",
-    kernel: Kernel = "matern52",
+    kernel: Kernel | None = None,
     polynomials: Polynomials | None = None,
     sparse: bool = True,
     degree: int | None = None,
@@ -34,11 +34,15 @@ def fit_best(
 ) -> Emulator:
     """Return an emulator of the `kind` or, with `auto`, the usable one of greater `merit`.
 
-    The other arguments are those of `fit_emulator` and `fit_chaos`.
+    With no `kernel`, a rough and a smooth one are tried. The other arguments are those of `fit_emulator` and `fit_chaos`.
     """
     fitted = []
     if kind != "pce":
-        fitted.append(fit_emulator(x, y, rng, kernel=kernel, merit=merit, **checks))
+        kernels: list[Kernel] = [kernel] if kernel else ["matern52", "squared_exponential"]
+        rough, *smooth = (fit_emulator(x, y, rng, kernel=each, merit=merit, **checks) for each in kernels)
+        # The smooth kernel is the surer of itself between runs, so it must be clearly better.
+        better = [each for each in smooth if each.usable and merit(each) > merit(rough) + 0.2]
+        fitted.append(better[0] if better else rough)
     if kind != "gp":
         fitted.append(
             fit_chaos(x, y, rng, polynomials=polynomials, sparse=sparse, degree=degree, merit=merit, **checks)

@@ -25,35 +25,62 @@ class Polynomials:
     """Each input's three-term recurrence, as two (n_inputs, MOST_DEGREE + 1) arrays:
 
     width[k + 1] p[k + 1](x) = (x - centre[k]) p[k](x) - width[k] p[k - 1](x),   p[0] = 1
+
+    `normals` is (n_inputs, 4): the mean, standard deviation and bounds of each normal input, else NaN. If
+    `flat`, those inputs are first replaced by their probabilities.
     """
 
     centre: FloatArray
     width: FloatArray
+    normals: FloatArray
+    flat: bool = False
 
     @classmethod
     def of(cls, space: ParameterSpace) -> Polynomials:
         """Return those of the priors, in the space's scaled coordinates, where each is uniform or normal."""
         probabilities = np.array([0.25, 0.75])
         ends = space.to_scaled(space.quantiles(np.outer(probabilities, np.ones(len(space)))))
-        centres, widths = [], []
+        centres, widths, normals = [], [], []
         for prior, (low, high) in zip(space.priors.values(), ends.T, strict=True):
             standard = _standardised(prior)
             first, last = standard.quantile(probabilities)
             (centre, width), stretch = _recurrence(standard), (high - low) / (last - first)
             centres.append(low + stretch * (centre - first))
             widths.append(stretch * width)
-        return cls(np.array(centres), np.array(widths))
+            origin = low - stretch * first
+            if isinstance(standard, Normal):
+                normals.append([origin, stretch, *(origin + stretch * np.array(standard.bounds))])
+            else:
+                normals.append([np.nan] * 4)
+        return cls(np.array(centres), np.array(widths), np.array(normals))
 
     @classmethod
     def spanning(cls, x: FloatArray) -> Polynomials:
         """Return Legendre's on the box around (n, n_inputs) points, whose distribution is not known."""
         centre, width = _recurrence(Uniform(-1, 1))
         middle, half = (x.min(axis=0) + x.max(axis=0))[:, None] / 2, spans(x)[:, None] / 2
-        return cls(middle + half * centre, half * width)
+        return cls(middle + half * centre, half * width, np.full((x.shape[1], 4), np.nan))
+
+    def variants(self) -> list[Polynomials]:
+        """Return these and, if some inputs are normal, Legendre's polynomials of their probabilities.
+
+        Both are orthonormal. The second are bounded, so a kink does not make them swing wildly in the tails.
+        """
+        normal = np.isfinite(self.normals[:, :1])
+        if self.flat or not normal.any():
+            return [self]
+        centre, width = _recurrence(Uniform(-1, 1))
+        centre, width = (
+            np.where(normal, (1 + centre) / 2, self.centre),
+            np.where(normal, width / 2, self.width),
+        )
+        return [self, Polynomials(centre, width, self.normals, flat=True)]
 
     def table(self, x: FloatArray, degree: int) -> FloatArray:
         """Return every input's polynomials at (n, n_inputs) points, shape (degree + 1, n_inputs, n)."""
-        table, columns = np.ones((degree + 1, *x.T.shape)), np.ascontiguousarray(x.T)
+        table, columns = np.ones((degree + 1, *x.T.shape)), x.T.copy()
+        for index in np.flatnonzero(np.isfinite(self.normals[:, 0])) if self.flat else ():
+            columns[index] = Normal(*self.normals[index]).cdf(columns[index])
         for k in range(degree):
             following = (columns - self.centre[:, k, None]) * table[k]
             if k:

@@ -80,8 +80,8 @@ class Quadrature:
     def _along(self, block: FloatArray, index: int, degree: int) -> FloatArray:
         """Turn the first axis, of one input's nodes, into a last axis of its degrees."""
         nodes, weights = self._rules[index][degree]
-        alone = Polynomials(self.polynomials.centre[index, None], self.polynomials.width[index, None])
-        return np.tensordot(block, alone.table(nodes[:, None], degree)[:, 0] * weights, axes=(0, 1))
+        table = self.polynomials.table(np.outer(nodes, np.arange(len(self._rules)) == index), degree)
+        return np.tensordot(block, table[:, index] * weights, axes=(0, 1))
 
     def expansions(self, values: FloatArray, n_checks: int) -> list[Expansion]:
         """Return one for each column of the values at the nodes, to be validated on `n_checks` other runs."""

@@ -110,6 +110,8 @@ def _model_variables(model: Hyperparameters | Expansion) -> dict[str, Any]:
         "fold": ("training", model.fold),
         "recurrence_centre": (("parameter", "order"), model.polynomials.centre),
         "recurrence_width": (("parameter", "order"), model.polynomials.width),
+        "normal": (("parameter", "normal_field"), model.polynomials.normals),
+        "flat": int(model.polynomials.flat),
     }
 
 
@@ -118,7 +120,9 @@ def _read_model(stored: Mapping[str, Any]) -> Hyperparameters | Expansion:
         axes = stored["axes"] if stored["turned"] else None
         return Hyperparameters(stored["kernel"], "linear", stored["length_scale"], stored["nugget"], axes)
     return Expansion(
-        Polynomials(stored["recurrence_centre"], stored["recurrence_width"]),
+        Polynomials(
+            stored["recurrence_centre"], stored["recurrence_width"], stored["normal"], bool(stored["flat"])
+        ),
         stored["degree"].astype(np.int64),
         stored["coefficient"],
         stored["refit_coefficient"],

@@ -83,7 +83,8 @@ def sample_points(
     """Return the inputs of the propagated sample. Of too many `samples`, each stretch gives one at random."""
     rng = stream(seed, "propagation")
     if samples is None:
-        return space.from_unit(grouped(settings.design, settings.samples, len(space), rng))
+        fill = "sobol" if settings.emulated else settings.design or "sobol"
+        return space.from_unit(grouped(fill, settings.samples, len(space), rng))
     edges = (
         np.arange(min(settings.samples, len(samples)) + 1)
         * len(samples)

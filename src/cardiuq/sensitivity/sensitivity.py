@@ -79,9 +79,9 @@ def design(
     if settings.method == "morris":
         return space.from_unit(morris(batches, d, rng, settings.levels))
     if settings.method == "sobol":
-        base = space.from_unit(grouped(settings.design, batches, 2 * d, rng).reshape(-1, d))
+        base = space.from_unit(grouped(settings.design or "sobol", batches, 2 * d, rng).reshape(-1, d))
         return saltelli(base.reshape(batches, 2 * d))
-    return space.from_unit(FILLS[settings.design](batches, d, rng))
+    return space.from_unit(FILLS[settings.design or "latin_hypercube"](batches, d, rng))
 
 
 def analyse(space: ParameterSpace, settings: SensitivitySettings, runs: Runs, seed: int) -> Analysis:

@@ -37,11 +37,13 @@ class EmulatedSettings(Settings):
     """`auto` fits both and keeps the better for each output. `none` uses the simulator alone."""
     runs: int | None = Field(default=None, ge=4, le=10_000_000)
     """Simulator runs. An emulator gets 400 by default, or 20 for each parameter if that is more."""
-    design: Literal["sobol", "latin_hypercube", "random"] = "sobol"
-    """How points are spread: a scrambled Sobol sequence, a Latin hypercube, or independent draws."""
+    design: Literal["sobol", "latin_hypercube", "random"] | None = None
+    """How the runs are spread. By default a scrambled Sobol sequence for averaging, and a Latin hypercube for
+    fitting: among many inputs, a short Sobol sequence confuses some interactions with other effects."""
     rounds: int = Field(default=1, ge=1, le=20)
     """With more than one, half the runs come first, and the rest go where the emulators are least sure."""
-    kernel: Literal["matern52", "matern32", "squared_exponential"] = "matern52"
+    kernel: Literal["matern52", "matern32", "squared_exponential"] | None = None
+    """A Gaussian process's correlation function. By default the better of the first and the last."""
     chaos: ChaosSettings = Field(default_factory=ChaosSettings)
 
     @property

@@ -113,7 +113,9 @@ class Training:
             checks = space.from_unit(sobol(CHECKS, len(space), rng))
             return np.vstack([space.from_scaled(self.quadrature.nodes), checks])
         if self.samples is None:
-            return space.from_unit(FILLS[self.settings.design](self.sizes[0], len(space), rng))
+            return space.from_unit(
+                FILLS[self.settings.design or "latin_hypercube"](self.sizes[0], len(space), rng)
+            )
         candidates = self._distinct[: _CANDIDATES_PER_RUN * self.sizes[0]]
         return candidates[spread_subset(space.to_scaled(candidates), self.sizes[0])]
 
@@ -170,7 +172,7 @@ class Training:
             return self.quadrature.emulator(y[:-CHECKS], x[usable], y[usable])
         x, y = x[usable], y[usable]
         if len(y) < FEWEST_RUNS:
-            return fit_untested(x, y, self.settings.kernel)
+            return fit_untested(x, y, self.settings.kernel or "matern52")
         merit = accuracy if warps and not is_binary(y) else unwarped
         return fit_best(x, y, stream(self.seed, "emulator", output), merit=merit, **self.options(len(y)))
 
