@@ -25,6 +25,7 @@ class Recording:
     """Nodes whose voltage is kept at every step."""
     frames_every_ms: float | None = None
     frame_nodes: ArrayLike | None = None
+    frames_from_ms: float = 0.0
     sums_every_ms: float | None = None
     sum_weights: ArrayLike | None = None
     """(n_sums, n_nodes)"""
@@ -125,7 +126,8 @@ class Recorder:
                 self.taken[name] += 1
 
     def _due(self, name: str) -> float:
-        return round(self.taken[name] * self.every_ms[name] / self.dt_ms, 6)
+        start_ms = self.recording.frames_from_ms if name == "frames" else 0.0
+        return round((start_ms + self.taken[name] * self.every_ms[name]) / self.dt_ms, 6)
 
     def _joined(self, name: str) -> NDArray:
         if len(self.pieces[name]) > 1:
@@ -165,7 +167,8 @@ class Recorder:
         values = self.ranks.columns(
             self._joined("frames"), self.framed.columns, self.framed.n, everywhere=False
         )
-        return Samples(np.arange(len(values)) * self.every_ms.get("frames", 0.0), values)
+        times_ms = self.recording.frames_from_ms + np.arange(len(values)) * self.every_ms.get("frames", 0.0)
+        return Samples(times_ms, values)
 
     def sums(self) -> Samples:
         values = np.sum(self.ranks.each(self._joined("sums")), axis=0) * self.sum_unit
