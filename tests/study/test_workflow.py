@@ -229,6 +229,7 @@ def test_a_starter_study_runs_as_it_stands_and_records_action_potentials(project
     # The stand-in observations are the baseline's own biomarkers.
     assert results.implausibility(dict.fromkeys(results.space.names, 1.0))[0] < 3
     assert list(results.traces) == ["baseline", "wave 1", "region"]
-    region = results.traces["region"]
+    region = results.traces["region"].take(results.traces["region"].ok)
+    assert len(region) >= 20
     voltage = region.traces["voltage"].values
     assert_allclose(np.ptp(voltage, axis=1), region["amplitude"], rtol=0.02)  # Sampled every ms.

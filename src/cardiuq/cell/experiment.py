@@ -100,7 +100,18 @@ class Experiment:
 
         A run that may have amplified the solver's errors is done again, more finely, until it is confirmed.
         """
-        points = self.dosing.extend(points)
+        extended = self.dosing.extend(points)
+        acting = extended[
+            :, [each.parameter for each in self.solver.model.changes if each.parameter is not None]
+        ]
+        if len(points) > 1 and (acting == acting[0]).all():  # Such as the control among doses of a drug.
+            one, trace = self.run(points[:1], biomarkers, traces)
+            rows = np.zeros(len(points), dtype=int)
+            return (
+                {name: (values[rows], status[rows]) for name, (values, status) in one.items()},
+                {name: Trace(each.time_ms, each.values[rows]) for name, each in trace.items()},
+            )
+        points = extended
         result = self._attempt(points, biomarkers, traces, self.tolerance)
         rows, before = np.flatnonzero(result.sensitive), result.apd[result.sensitive]
         for finer in _REFINEMENTS:

@@ -13,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from cardiuq.core.errors import InputError, Key
 
+EXTENDS = "extends"
 MAX_BYTES = 1_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 50
@@ -37,11 +38,34 @@ def read_document(path: Path) -> dict[str, Any]:
         return yaml.constructor.construct_document(root)
 
 
+def read_study(path: Path) -> dict[str, Any]:
+    """Return a study file's content, over that of any file which it `extends`."""
+    content = read_document(path)
+    if (name := content.get(EXTENDS)) is None:
+        return content
+    if not isinstance(name, str) or Path(name).name != name or not (path.parent / name).is_file():
+        raise LocatedError(
+            f"{where(path, (EXTENDS,))}: There is no file {name!r} beside this one. Name a study file in the "
+            "same folder, so that the paths in both mean the same."
+        )
+    base = read_document(path.parent / name)
+    if EXTENDS in base:
+        raise LocatedError(
+            f"{where(path, (EXTENDS,))}: {name} extends a file itself. Name one that does not."
+        )
+    return base | content
+
+
 def where(path: Path, key: Key) -> str:
     """Return the file, the key, and the line of as much of the key as the file holds."""
     if not key:
         return str(path)
     node, line = _compose(path), ""
+    sections = (
+        {name.value: value.value for name, value in node.value} if isinstance(node, MappingNode) else {}
+    )
+    if key[0] not in sections and isinstance(base := sections.get(EXTENDS), str):
+        return where(path.parent / base, key)
     for part in key:
         if isinstance(node, MappingNode):
             entries = [entry for entry in node.value if entry[0].value == str(part)]

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
-from cardiuq.config.document import locating, read_document
-from cardiuq.config.kinds import Kind, find_kind
+from cardiuq.config.document import locating, read_study
+from cardiuq.config.forward import PropagationSection, SensitivitySection
+from cardiuq.config.kinds import Kind, find_kind, kind_of
 from cardiuq.config.observations import Observation, read_observations
 from cardiuq.config.parameters import Parameter, check_names
 from cardiuq.config.validation import validate
+from cardiuq.core.copula import Correlation, correlation_matrix
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.observations import Observations
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
 
-ANALYSES = ("history_matching",)
-UNAVAILABLE_ANALYSES = ("propagation", "sensitivity", "calibration")
+ANALYSES = ("history_matching", "propagation", "sensitivity")
+UNAVAILABLE_ANALYSES = ("calibration",)
 MAX_NAMES = 1000
 
 SimulatorSection = TypeVar("SimulatorSection", bound=Settings)
@@ -29,19 +32,26 @@ ParameterEntry = TypeVar("ParameterEntry", bound=Parameter)
 class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     """Everything that a study file says, with any table of observations read in."""
 
+    extends: str | None = None
+    """A study file in the same folder, whose sections serve wherever this one has none."""
     seed: Annotated[int, Field(ge=0, strict=True)] = 1
     simulator: SimulatorSection
     parameters: dict[str, ParameterEntry] = Field(default_factory=dict, max_length=MAX_NAMES)
+    correlations: list[Correlation] = Field(default_factory=list, max_length=50 * MAX_NAMES)
     outputs: Annotated[list[str], Field(min_length=1, max_length=MAX_NAMES)] | None = None
     """By default the observed outputs, or failing those the simulator's own choice."""
     observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
     history_matching: HistoryMatchingSettings | None = None
+    propagation: PropagationSection | None = None
+    sensitivity: SensitivitySection | None = None
     first_wave: str | None = None
     """A table or netCDF file of runs that are already done, to serve as wave 1."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self.check_names(self.wanted_outputs() or ())
+        self.space()
+        self.kind().check(self)
         for name in self.observations:
             if self.outputs and name not in self.outputs:
                 hint = suggest(name, set(self.outputs) - set(self.observations), "Add it there.")
@@ -68,7 +78,8 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
         return find_kind(self.simulator.kind)  # type: ignore[attr-defined]
 
     def space(self) -> ParameterSpace:
-        return ParameterSpace({name: entry.distribution() for name, entry in self.parameters.items()})
+        priors = {name: entry.distribution() for name, entry in self.parameters.items()}
+        return ParameterSpace(priors, correlation_matrix(list(priors), self.correlations))
 
     def wanted_outputs(self) -> list[str] | None:
         return self.outputs or list(self.observations) or None
@@ -92,13 +103,18 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
         check_names(parameters + [(name, self.output_key(index)) for index, name in enumerate(outputs)])
 
 
-def read_settings(path: Path) -> StudySettings:
-    content = read_document(path)
+def read_settings(
+    path: Path, complete: Callable[[dict[str, Any], Path], None] | None = None
+) -> StudySettings:
+    """`complete` may add to the file's content before it is checked. It also gets the file's folder."""
+    content = read_study(path)
     if isinstance(content.get("observations"), str):
         with locating(path, "observations"):
             content["observations"] = read_observations(path.parent / content["observations"])
     content |= {name: {} for name in ANALYSES if content.get(name, {}) is None}
     with locating(path):
+        if complete:
+            complete(content, path.parent)
         return parse_settings(content)
 
 
@@ -109,5 +125,5 @@ def parse_settings(content: dict[str, Any]) -> StudySettings:
     simulator = content.get("simulator")
     if not isinstance(simulator, dict):
         return validate(StudySettings, content | {"parameters": {}})  # Raises. Parameters depend on the kind.
-    kind = find_kind(simulator.get("kind", "cell" if "model" in simulator else None))
+    kind = kind_of(simulator)
     return validate(StudySettings[kind.settings, kind.parameter], content)  # type: ignore[name-defined]

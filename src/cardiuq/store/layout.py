@@ -68,6 +68,21 @@ class Layout:
         """Return the waves that are on disk, finished or not, in order."""
         return dict(sorted((int(path.name), path) for path in self.waves.glob("*") if path.name.isdecimal()))
 
+    @staticmethod
+    def round(analysis: str, number: int) -> str:
+        return f"{analysis}/{number:02}"
+
+    @staticmethod
+    def traced(analysis: str) -> str:
+        """The part whose runs keep their action potentials, if the rounds' do not."""
+        return f"{analysis}/traces"
+
+    def result(self, analysis: str) -> Path:
+        return self.root / f"{analysis}.nc"
+
+    def details(self, analysis: str) -> Path:
+        return self.root / analysis / "details.nc"
+
     def summary_of(self, analysis: str) -> Path:
         """One analysis's entry in summary.json. It is the last of its files to be written."""
         return self.root / "spec" / f"{analysis}.summary.json"
@@ -132,6 +147,11 @@ class Layout:
         """The folders of a program's runs, while they last."""
         return self.root / ".running"
 
+    @property
+    def checkpoints(self) -> Path:
+        """The saved progress of long runs that have not finished."""
+        return self.root / "checkpoints"
+
     def failed_runs(self, fingerprint: str) -> Path:
         """The folders of a program's failed runs."""
         return self.root / "failed_runs" / fingerprint[:8]
@@ -159,14 +179,6 @@ class Layout:
     @property
     def traces(self) -> Path:
         return self.root / "traces.nc"
-
-    @property
-    def propagation(self) -> Path:
-        return self.root / "propagation.nc"
-
-    @property
-    def sensitivity(self) -> Path:
-        return self.root / "sensitivity.nc"
 
     @property
     def summary(self) -> Path:

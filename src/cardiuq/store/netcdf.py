@@ -29,6 +29,18 @@ def write_dataset(path: Path, dataset: xr.Dataset) -> None:
         labelled(dataset, {}).to_netcdf(scratch, engine="netcdf4")
 
 
+def write_groups(path: Path, groups: Mapping[str, xr.Dataset]) -> None:
+    tree = {name: labelled(dataset, {}) for name, dataset in {"/": xr.Dataset(), **groups}.items()}
+    with replacing(path) as scratch:
+        xr.DataTree.from_dict(tree).to_netcdf(scratch, engine="netcdf4")
+
+
+def read_groups(path: Path) -> dict[str, xr.Dataset]:
+    read_dataset(path)  # For its messages about a damaged or foreign file.
+    with xr.open_datatree(path, engine="netcdf4", decode_times=False, decode_timedelta=False) as tree:
+        return {node.path[1:]: node.to_dataset().load() for node in tree.subtree if node.has_data}
+
+
 def write_blocks(path: Path, blocks: Iterable[xr.Dataset], dimension: str) -> None:
     """Write datasets that follow one another along `dimension`, holding only one at a time."""
     blocks = iter(blocks)

@@ -12,6 +12,7 @@ import xarray as xr
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.copula import Correlation, correlation_matrix
 from cardiuq.core.errors import InputError
 from cardiuq.core.observations import Observations
 from cardiuq.core.priors import PRIORS
@@ -25,6 +26,7 @@ from cardiuq.store.spec import Spec
 
 if TYPE_CHECKING:
     from cardiuq.calibrate.region import Region
+    from cardiuq.sensitivity.analysis import Analysis
 
 TRACE_SOURCE = "drawn_from"
 
@@ -70,12 +72,12 @@ class Results:
     def space(self) -> ParameterSpace:
         entries = self.spec.settings["parameters"].items()
         numbers = ("low", "high", "mean", "sd")
-        return ParameterSpace(
-            {
-                name: PRIORS[entry["prior"]](**{key: entry[key] for key in numbers if entry[key] is not None})
-                for name, entry in entries
-            }
-        )
+        priors = {
+            name: PRIORS[entry["prior"]](**{key: entry[key] for key in numbers if entry[key] is not None})
+            for name, entry in entries
+        }
+        pairs = [Correlation(**entry) for entry in self.spec.settings["correlations"]]
+        return ParameterSpace(priors, correlation_matrix(list(priors), pairs))
 
     @cached_property
     def observations(self) -> Observations:
@@ -132,6 +134,16 @@ class Results:
         runs, source = runs_from_dataset(dataset), dataset[TRACE_SOURCE].values
         return {str(name): runs.take(np.asarray(source == name)) for name in dict.fromkeys(source)}
 
+    @cached_property
+    def propagation(self) -> Analysis:
+        """`dataset` is propagation.nc; there are also `statistics`, `traces`, `emulators` and `summary`."""
+        return self._analysis("propagation")
+
+    @cached_property
+    def sensitivity(self) -> Analysis:
+        """`dataset` is sensitivity.nc; there are also `traces`, `emulators` and `summary`."""
+        return self._analysis("sensitivity")
+
     def section(self, analysis: str) -> dict[str, Any]:
         """Return an analysis's settings, with every default filled in."""
         self._require(analysis)
@@ -148,6 +160,12 @@ class Results:
     def of_part(self, part: str) -> Results:
         """Return the results with the parameters, outputs and units of the simulator that ran a design."""
         return Results(self.layout, self.spec.of_part(part))
+
+    def _analysis(self, name: str) -> Analysis:
+        from cardiuq.store.analysis_files import read_analysis
+
+        self._require(name)
+        return read_analysis(self.layout, name)
 
     def _require(self, analysis: str) -> None:
         if analysis not in self.spec.analyses:

@@ -91,6 +91,8 @@ class Spec:
     steps: list[Step] = field(default_factory=list)
     simulators: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each other simulator, the fields of this class in which it differs."""
+    given: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For an analysis of given draws: the `parameters` that they hold, and their `fingerprint`."""
     report: dict[str, list[str]] = field(default_factory=dict)
     """The modules of `cardiuq.report.sections` that tell of each analysis."""
 

@@ -57,13 +57,12 @@ class Draft:
     def simulator(self, study: Study | None = None, *, traced: bool = False) -> str | None:
         """Return the name by which parts run a variant of the study, such as `Study.of_section` gives.
 
-        With `traced`, a simulator that can record action potentials does, unless it has traces already.
+        With `traced`, it records action potentials if it `can_trace`.
         """
         study = study or self.study
         changes = {} if study is self.study else _describe(study, self.layout)
         spec = replace(self.spec, **changes)
-        protocols = spec.settings["simulator"].get("protocols", {}).values()
-        if traced := traced and spec.has_voltage and not any(each.get("traces") for each in protocols):
+        if traced := traced and study.can_trace:
             changes |= dict.fromkeys(("fingerprint", "built_fingerprint"), spec.traces_fingerprint)
             changes["traced"] = True
         if not changes:
@@ -76,6 +75,7 @@ class Draft:
         """Return all that decides the runs at given points, and the parameters' priors."""
         spec = self.spec.with_simulator(simulator)
         sections = [spec.settings["simulator"], list(spec.settings["parameters"].items())]
+        sections.append(spec.settings["correlations"])
         return [sections, spec.outputs, spec.units, spec.fingerprint]
 
     def part(self, name: str, title: str, runs: int, simulator: str | None = None) -> None:
@@ -129,7 +129,7 @@ def _describe(study: Study, layout: Layout) -> dict[str, Any]:
         "traces_fingerprint": traced.fingerprint if traced else None,
         "calls": kind.fixed_batches(section),
         "least_batch": 1 if kind.one_at_a_time or kind.fixed_batches(section) else VECTOR_BATCH,
-        "ranks": kind.ranks(section),
+        "ranks": study.ranks,
         "time_limit_s": kind.time_limit_s(section),
     }
 

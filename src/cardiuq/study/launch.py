@@ -39,9 +39,11 @@ def launch(study: Path, out: Path | None, cores: int | None, dry_run: bool, prof
     if cores or not profile:
         command += ["--cores", str(cores or available_cores())]
     if dry_run:
-        return subprocess.run(
-            [*command, "--dry-run", "--quiet", "rules", "host", "reason"], check=False
-        ).returncode
+        command += ["--dry-run", "--quiet", "rules", "host", "reason"]
+        # Printed from here, so that a reader which stops early, such as `head`, does not upset Snakemake.
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, errors="replace", check=False)
+        print(done.stdout, end="", flush=True)
+        return done.returncode
     hold_folder(layout).close()  # Refuse a second run before it can touch the first one's log.
     layout.refusal.parent.mkdir(exist_ok=True)
     layout.refusal.unlink(missing_ok=True)

@@ -33,6 +33,8 @@ def simulate_table(study_file: Path, table: Path | None, output: Path, cores: in
     points = read_table(table, names).matrix(names) if table else study.simulator.baseline[None]
     if hasattr(study.simulator, "work_in"):
         study.simulator.work_in(output.parent, output.with_suffix(".failed"))
+    if hasattr(study.simulator, "checkpoint_in"):
+        study.simulator.checkpoint_in(output.with_suffix(".checkpoints"))
     statuses: Counter[str] = Counter()
     blocks = _watched(study.run_in_blocks(points, cores), len(points), statuses)
     if output.suffix.lower() == ".nc":

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -29,20 +28,21 @@ class Job:
     The simulator is built only if some run is not in the store.
     """
 
-    def __init__(self, layout: Layout, part: str | None = None) -> None:
+    def __init__(self, layout: Layout, part: str | None = None, *, simulator: str | None = None) -> None:
         self.layout, spec = layout, Spec.read(layout)
-        self.spec = spec = spec.of_part(part) if part else spec
+        self.spec = spec = spec.of_part(part) if part else spec.with_simulator(simulator)
         self.study = Study.frozen(spec)
         self.store = RunStore.of(layout.store, spec)
 
     @cached_property
     def simulator(self) -> Simulator:
-        built: Any = self.study.simulator
-        simulator = built.with_voltage_traces() if self.spec.traced else built
+        simulator = self.study.simulator
         if simulator.fingerprint != (self.spec.built_fingerprint or self.spec.fingerprint):
             raise LocatedError(f"{self.study.path}: Its model changed while the study ran. Run it again.")
         if hasattr(simulator, "work_in"):
             simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
+        if hasattr(simulator, "checkpoint_in"):
+            simulator.checkpoint_in(self.layout.checkpoints)
         return simulator
 
     def run(self, points: FloatArray) -> Runs:

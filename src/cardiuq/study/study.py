@@ -10,20 +10,23 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cardiuq.config.document import locating
 from cardiuq.config.kinds import StudySimulator
 from cardiuq.config.schema import StudySettings, parse_settings, read_settings
+from cardiuq.config.variants import locating_in
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.space import ParameterSpace
 from cardiuq.study.bundle import find_study
+from cardiuq.study.inputs import complete_parameters
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from cardiuq.sensitivity.analysis import Analysis
     from cardiuq.store.spec import Spec
 
 LARGEST_BLOCK = 4096
@@ -40,15 +43,32 @@ class Study:
     """What the study file's paths are relative to."""
     section: str | None = None
     """The analysis whose section changed the simulator, parameters or outputs in `settings`."""
+    traced: bool = False
+    """Whether the simulator records action potentials, as it can if `can_trace`."""
 
     @classmethod
     def frozen(cls, spec: Spec) -> Study:
         """Return the study as the run under way began with it."""
-        return cls(Path(spec.study), parse_settings(spec.settings), Path(spec.study).parent, spec.section)
+        return cls(
+            Path(spec.study),
+            parse_settings(spec.settings),
+            Path(spec.study).parent,
+            spec.section,
+            spec.traced,
+        )
 
     def locating(self) -> AbstractContextManager[None]:
         """Add the file and line to any `InputError` raised inside."""
-        return locating(self.path)
+        return locating_in(self.path, self.section) if self.section else locating(self.path)
+
+    def of_section(self, name: str) -> Study:
+        """Return the study with the simulator, protocols, parameters and outputs that an analysis gives."""
+        section = getattr(self.settings, name)
+        if not section.departs:
+            return self
+        with locating_in(self.path, name):
+            content = section.merged(self.settings.model_dump(mode="json"), self.settings.wanted_outputs())
+            return Study(self.path, parse_settings(content), self.folder, name)
 
     @cached_property
     def space(self) -> ParameterSpace:
@@ -65,7 +85,19 @@ class Study:
                         error.key = self.settings.output_key(index)
                 raise
             self.settings.check_names(simulator.outputs)
-        return simulator
+        return cast(Any, simulator).with_voltage_traces() if self.traced else simulator
+
+    @property
+    def ranks(self) -> int:
+        """The cores that one run takes. A simulator may know that fewer will do than its settings allow."""
+        return getattr(self.simulator, "ranks", None) or self.settings.kind().ranks(self.settings.simulator)
+
+    @property
+    def can_trace(self) -> bool:
+        """Whether the simulator can record action potentials, and is asked for no traces already."""
+        protocols = getattr(self.settings.simulator, "protocols", {}).values()
+        asked = any(getattr(protocol, "traces", None) for protocol in protocols)
+        return hasattr(self.simulator, "with_voltage_traces") and not asked
 
     def simulate(self, points: Any = None, *, cores: int | None = None) -> xr.Dataset:
         """Run the simulator at each row of a DataFrame, or with no points, at its baseline.
@@ -78,11 +110,43 @@ class Study:
         matrix = self.simulator.baseline[None] if points is None else points_matrix(points, self.space.names)
         return runs_to_dataset(concatenate(list(self.run_in_blocks(matrix, cores))))
 
+    def maps(
+        self, point: Any = None, *, protocol: str | None = None, every_ms: float | None = None
+    ) -> xr.Dataset:
+        """Return the maps and frames of one run of tissue. `point` maps names to values, or is the baseline."""
+        from cardiuq.study.maps import maps_of
+
+        return maps_of(self, point, protocol, every_ms)
+
+    def numerical_error(self, points: Any = None) -> xr.Dataset:
+        """Refine a tissue's spacing and time step, at some points as for `simulate`.
+
+        The result has `value`, `dx_error`, `dt_error` and their summed size `error`, over `run` and `output`.
+        """
+        from cardiuq.study.check import numerical_error
+
+        return numerical_error(self, points)
+
+    def propagate(self, *, cores: int | None = None, **settings: Any) -> Analysis:
+        """Do the study's `propagation` in memory, with any of its keys changed, as in `samples=1000`.
+
+        `inputs` may also be a DataFrame, Dataset or mapping of arrays, with a column for each parameter.
+        """
+        from cardiuq.study.forward import in_memory
+
+        return in_memory(self, "propagation", settings, cores)
+
+    def sensitivity(self, *, cores: int | None = None, **settings: Any) -> Analysis:
+        """Do the study's `sensitivity` in memory, with any of its keys changed, as in `emulator="pce"`."""
+        from cardiuq.study.forward import in_memory
+
+        return in_memory(self, "sensitivity", settings, cores)
+
     def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
         simulator, kind = self.simulator, self.settings.kind()
         shared = kind.thread_safe
-        threads = max((cores or available_cores()) // kind.ranks(self.settings.simulator), 1)
+        threads = max((cores or available_cores()) // self.ranks, 1)
         # Small blocks show progress and share the work, but each has a fixed cost and leaves lanes idle.
         size = max(len(points) // 16, min(len(points) // threads + 1, 256), SMALLEST_SHARED_BLOCK)
         size = min(size, LARGEST_BLOCK) if shared else LARGEST_BLOCK
@@ -110,7 +174,7 @@ class Study:
 def load_study(path: Path | str) -> Study:
     """Read and check a study file, or the shipped study of that name. A mistake raises `InputError`."""
     path = find_study(path)
-    study = Study(path, read_settings(path), path.absolute().parent)
+    study = Study(path, read_settings(path, complete_parameters), path.absolute().parent)
     study.simulator  # noqa: B018  (building it checks the model and the outputs)
     matching = study.settings.history_matching
     if matching and matching.measure != "worst":
@@ -118,6 +182,10 @@ def load_study(path: Path | str) -> Study:
 
         with locating(path):
             Measure.of(matching, len(study.settings.observations))
+    if study.settings.propagation or study.settings.sensitivity:
+        from cardiuq.study.forward import check_sections
+
+        check_sections(study)
     return study
 
 

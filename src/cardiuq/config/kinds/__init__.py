@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,9 @@ from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.runs import Simulator
 from cardiuq.core.settings import Settings
 
-MODULES = {name: f"cardiuq.config.kinds.{name}" for name in ("cell", "python", "command", "offline")}
+MODULES = {
+    name: f"cardiuq.config.kinds.{name}" for name in ("cell", "tissue", "python", "command", "offline")
+}
 
 
 class StudySimulator(Simulator, Protocol):
@@ -33,6 +35,8 @@ class Kind:
     """An entry of the `parameters` section."""
     build: Callable[[Any, Path], StudySimulator]
     """Takes the `StudySettings` and the study file's folder."""
+    check: Callable[[Any], None] = lambda settings: None
+    """Refuses `StudySettings` whose sections do not fit together, without building anything."""
     thread_safe: bool = False
     """Whether `run` gains from being called by several threads at once."""
     one_at_a_time: bool = False
@@ -51,3 +55,8 @@ def find_kind(name: object) -> Kind:
     listing = f"The kinds are {', '.join(MODULES)}."
     problem = "The key 'kind' is missing." if name is None else f"There is no simulator of kind {name!r}."
     raise InputError(f"{problem} {suggest(str(name), MODULES, listing)}", key=("simulator", "kind"))
+
+
+def kind_of(simulator: Mapping[str, Any]) -> Kind:
+    """Return the kind of a `simulator` section that has not been checked yet."""
+    return find_kind(simulator.get("kind", "cell" if "model" in simulator else None))

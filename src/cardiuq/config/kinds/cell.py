@@ -68,7 +68,6 @@ def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> S
     from cardiuq.cell.simulator import CellSimulator
 
     protocols = study.simulator.protocols
-    check_uses(study.parameters, protocols)
     traces = [
         "voltage",
         *(name for each in protocols.values() if each.traces for name in each.traces.variables),
@@ -82,4 +81,10 @@ def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> S
     return CellSimulator(study.simulator, targets, study.wanted_outputs(), folder)
 
 
-KIND = Kind(CellSettings, ModelParameter, build, thread_safe=True)
+KIND = Kind(
+    CellSettings,
+    ModelParameter,
+    build,
+    thread_safe=True,
+    check=lambda study: check_uses(study.parameters, study.simulator.protocols),
+)

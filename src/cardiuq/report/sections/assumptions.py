@@ -12,7 +12,7 @@ from cardiuq.store.results import Results
 
 def build(results: Results) -> Section:
     blocks = _observations(results) if "history_matching" in results.spec.analyses else []
-    if results.spec.settings["parameters"] and "baseline" not in results.spec.analyses:
+    if {"history_matching", "calibration"} & set(results.spec.analyses):  # The others list their own inputs.
         blocks.append(priors_table(results, list(results.spec.settings["parameters"])))
     if imported := results.spec.imported:
         blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")
@@ -23,8 +23,7 @@ def _observations(results: Results) -> list[Block]:
     observed = results.observations
     blocks: list[Block] = [
         "Every conclusion rests on what follows. The discrepancy is a judgement, not a measurement: it "
-        "says how far the best run of the model may lie from reality. Errors are taken as independent, and "
-        "so are the priors.",
+        "says how far the best run of the model may lie from reality. Errors are taken as independent.",
         "An output's implausibility is its distance from the observation, in standard deviations of "
         f"measurement, discrepancy and emulator together. {_rule(results.matching)}",
         Table(
@@ -55,7 +54,14 @@ def priors_table(results: Results, names: Sequence[str]) -> Table:
         [label(name, unit_of(results, name)), _prior(entries[name]), _target(entries[name])] for name in names
     ]
     columns = 3 if any(row[2] != NONE for row in rows) else 2
-    return Table("Priors.", ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
+    pairs = [each for each in results.spec.settings["correlations"] if set(each["between"]) <= set(names)]
+    linked = [f"{' and '.join(each['between'])}, {_as_given(each['value'])}" for each in pairs]
+    caption = (
+        f"Priors, in a Gaussian copula with these correlations: {'; '.join(linked)}."
+        if pairs
+        else "Priors, which are independent."
+    )
+    return Table(caption, ["Parameter", "Prior", "Acts on"][:columns], [row[:columns] for row in rows])
 
 
 def _as_given(value: float) -> str:

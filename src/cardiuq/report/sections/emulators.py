@@ -14,6 +14,7 @@ from cardiuq.report.wording import NONE, count, label, listed, number, percent
 from cardiuq.store.results import Results
 
 _MOST_DRAWN = 12
+_KINDS = {"gp": "Gaussian process", "pce": "Polynomial chaos"}
 _LIMIT = 6.0  # Standardised errors beyond this are drawn at it.
 
 
@@ -28,6 +29,8 @@ def build(results: Results) -> Section:
         f"fitted, {widened} widened, {left_out} left out.",
         _verdicts(waves),
     ]
+    if results.section("history_matching")["emulator"] == "auto":
+        blocks.append(kinds_table(waves))
     tested = [number for number, wave in enumerate(waves, start=1) if wave.sizes["checked"]]
     if tested:
         blocks += _plots(results, waves, tested[-1])
@@ -47,12 +50,12 @@ def build(results: Results) -> Section:
 def _plots(results: Results, waves: Sequence[xr.Dataset], last: int) -> list[Block]:
     shown = np.sort(np.argsort(-waves[last - 1]["widening"].values, kind="stable")[:_MOST_DRAWN])
     note = f" The {_MOST_DRAWN} most widened are shown." * (waves[0].sizes["output"] > _MOST_DRAWN)
+    wave = waves[last - 1].isel(output=shown)
+    titles = [label(name, unit_of(results, name)) for name in wave["output"].values]
     return [
         Plot(
             "emulator_predictions",
-            _predictions(
-                results, waves[last - 1].isel(output=shown), drawing.wave_colours(len(waves))[last - 1]
-            ),
+            prediction_figure(wave, titles, drawing.wave_colours(len(waves))[last - 1]),
             f"Wave {last}'s emulators, predicting each run from all the others. Bars are 95% intervals, "
             f"after any widening, and at most {drawing.MOST_DOTS} runs are drawn.{note}",
         ),
@@ -78,6 +81,26 @@ def _verdicts(waves: Sequence[xr.Dataset]) -> Table:
     )
 
 
+def kinds_table(waves: Sequence[xr.Dataset]) -> Table:
+    """Set the Gaussian process against the polynomial chaos, for each output of each set of emulators."""
+    rows = []
+    for index, wave in enumerate(waves, start=1):
+        for name in wave["output"].values:
+            one = wave.sel(output=name)
+            tried = zip(one["candidate_unexplained"].values, one["candidate_score"].values, strict=True)
+            fits = [
+                NONE if np.isnan(score) else f"{percent(missed)} ({number(score)})" for missed, score in tried
+            ]
+            verdict = _verdict(one["verdict"].item(), one["widening"].item())
+            rows.append([name, *[str(index)] * (len(waves) > 1), *fits, _KINDS[one["kind"].item()], verdict])
+    caption = (
+        "The share of each output's variance that an emulator misses on runs that it has not seen, and in "
+        "brackets its score there: the mean log density, which is better if higher."
+    )
+    header = ["Output", *["Wave"] * (len(waves) > 1), *_KINDS.values(), "Used", "Verdict"]
+    return Table(caption, header, rows, folded=len(rows) > 24)
+
+
 def _details(waves: Sequence[xr.Dataset]) -> Table:
     rows = []
     for index, wave in enumerate(waves, start=1):
@@ -99,7 +122,7 @@ def _details(waves: Sequence[xr.Dataset]) -> Table:
     return Table("Every emulator's checks, and the reason for each verdict", header, rows, folded=True)
 
 
-def _predictions(results: Results, wave: xr.Dataset, colour: object) -> Figure:
+def prediction_figure(wave: xr.Dataset, titles: Sequence[str], colour: object) -> Figure:
     simulated, mean = (drawing.thinned(wave[key].values.T).T for key in ("simulated", "loo_mean"))
     half = 1.96 * wave["widening"].values[:, None] * drawing.thinned(wave["loo_sd"].values.T).T
     scales = [Scale.around(values) for values in np.hstack([simulated, mean])]
@@ -107,15 +130,13 @@ def _predictions(results: Results, wave: xr.Dataset, colour: object) -> Figure:
     left = max(scale.label_width(4) for scale in scales) + 0.35
     size = (3.2, 2.7) if len(scales) <= 2 else (drawing.WIDTH / 3, 2.1)
     figure, panels = drawing.panels(len(scales), columns, size, left=left, top=0.35)
-    for axes, name, scale, x, y, reach in zip(
-        panels, wave["output"].values, scales, simulated, mean, half, strict=True
-    ):
+    for axes, title, scale, x, y, reach in zip(panels, titles, scales, simulated, mean, half, strict=True):
         ends = [scale.low, scale.high]
         bars = np.clip(np.column_stack([y - reach, y + reach, y * np.nan]), *ends)
         axes.plot(ends, ends, color="black", linewidth=0.5)
         axes.plot(x.repeat(3), bars.ravel(), color=colour, linewidth=0.4, alpha=0.5)
         axes.plot(x, y, color=colour, **drawing.DOTS)
-        axes.set_title(drawing.wrapped(label(name, unit_of(results, name)), size[0] - left - 0.1))
+        axes.set_title(drawing.wrapped(title, size[0] - left - 0.1))
         scale.apply(axes, "x", 4, label="Simulated")
         scale.apply(axes, "y", 4, label="Predicted")
     return figure

@@ -1,12 +1,13 @@
 """Runs that failed: how many, why, and where."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from cardiuq.core.arrays import BoolArray, FloatArray, TextArray
-from cardiuq.core.runs import OK
+from cardiuq.core.runs import OK, Runs
 from cardiuq.external.command import ACCOUNT, failure_name
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Finding, Listing, Plot, Section, Table
@@ -26,20 +27,30 @@ _MARKS = [
 
 def build(results: Results) -> Section:
     parts = {f"Wave {wave.number}": wave.runs for wave in results.waves} | {"Audit": results.audit_runs}
-    points, status = (
-        np.concatenate([getattr(runs, key) for runs in parts.values()]) for key in ("points", "status")
-    )
+    status = np.concatenate([runs.status for runs in parts.values()])
     failed = np.asarray(status != OK, dtype=bool)
     if not failed.any():
         return Section("Failed runs", [f"None of the {len(status):,} runs failed, the audit's included."])
 
-    causes = dict(Counter(status[failed]).most_common())
     lead = f"{failed.sum():,} of {count(len(status), 'run')} failed, the audit's included."
     learned = [wave.number for wave in results.waves if "failure_cutoff" in wave.emulators]
     if learned:
         effect = f"From wave {learned[0]}, points very likely to fail were ruled out for that alone."
     else:
         effect = "No failing region could be learned from them, so they rule out nothing."
+    place, blocks = account(results, parts, "failures")
+    named = listed([f"{cause} ({n:,})" for cause, n in Counter(status[failed]).most_common()], most=4)
+    finding = Finding(lead, f"Status: {named}. " + effect * (not failed.all()))
+    return Section("Failed runs", [f"{lead} {place} {effect}", *blocks], [finding])
+
+
+def account(results: Results, parts: Mapping[str, Runs], figure_name: str) -> tuple[str, list[Block]]:
+    """Return a sentence on where some runs failed, with a table, a figure and any program's own words."""
+    points, status = (
+        np.concatenate([getattr(runs, key) for runs in parts.values()]) for key in ("points", "status")
+    )
+    failed = np.asarray(status != OK, dtype=bool)
+    causes = [cause for cause, _ in Counter(status[failed]).most_common()]
     separation = _separation(points, failed)
     table = Table(
         "Failed runs by status. Each keeps its row in runs.nc.",
@@ -49,15 +60,8 @@ def build(results: Results) -> Section:
     shown = sorted(np.argsort(-separation, kind="stable")[:2].tolist())
     caption = "Where runs failed"
     caption += ", on the two parameters that best tell them from the rest." if len(results.space) > 2 else "."
-    plot = Plot("failures", _figure(results, points, status, list(causes), shown), caption)
-    place = _place(results, points, failed, separation)
-    named = listed([f"{cause} ({n:,})" for cause, n in causes.items()], most=4)
-    finding = Finding(lead, f"Status: {named}. " + effect * (not failed.all()))
-    return Section(
-        "Failed runs",
-        [f"{lead} {place} {effect}", table, plot, *_accounts(results, points, status)],
-        [finding],
-    )
+    plot = Plot(figure_name, _figure(results, points, status, causes, shown), caption)
+    return _place(results, points, failed, separation), [table, plot, *_accounts(results, points, status)]
 
 
 def _accounts(results: Results, points: FloatArray, status: TextArray) -> list[Block]:

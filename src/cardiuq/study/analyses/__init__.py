@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 NAMES = (
     "baseline",
     "history_matching",
+    "propagation",
+    "sensitivity",
+    "maps",
 )
 """In the order of the report. Each may take the results of those before it."""
 

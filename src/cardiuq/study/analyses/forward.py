@@ -1,0 +1,72 @@
+"""What `propagation` and `sensitivity` share: rounds of runs, then one job that analyses them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from cardiuq.store.layout import Layout
+from cardiuq.store.spec import Spec
+from cardiuq.study.analyses import Analysis, own_files
+
+if TYPE_CHECKING:
+    from cardiuq.core.arrays import FloatArray
+    from cardiuq.study.draft import Draft
+
+
+def forward_analysis(
+    name: str, report: tuple[str, ...], describe: Callable[[dict[str, Any]], str]
+) -> Analysis:
+    return Analysis(
+        scopes=own_files(name, f"{name}.nc"),
+        draft=_draft,
+        stages={f"{verb}_{name}": "cardiuq.study.forward" for verb in ("design", "refine", "analyse")},
+        report=report,
+        describe=describe,
+        foresee=_foresee,
+    )
+
+
+def _draft(draft: Draft) -> None:
+    from cardiuq.study.forward import Forward
+
+    name, layout = draft.analysis, draft.layout
+    forward = Forward.of(draft.study, name)
+    if getattr(forward.section, "inputs", None) == "region":
+        draft.follow("history_matching")
+    if forward.draws is not None:
+        draft.spec.given[name] = {"parameters": list(forward.draws), "fingerprint": forward.fingerprint}
+    simulator = draft.simulator(forward.study, traced=forward.traces_all)
+    causes = [draft.simulator_causes(simulator), draft.spec.settings[name], draft.spec.given.get(name)]
+    draft.scope(name, causes, code=["design", "gp", "emulate", "sensitivity"])
+
+    rounds = [layout.round(name, number + 1) for number in range(len(forward.counts))]
+    for number, (part, count) in enumerate(zip(rounds, forward.counts, strict=True), start=1):
+        draft.part(part, f"the {name}" if len(rounds) == 1 else f"{name} round {number}", count, simulator)
+        if number > 1:
+            earlier = [layout.runs(each) for each in rounds[: number - 1]]
+            draft.step(f"refine_{name}", str(number), inputs=earlier, outputs=[layout.design(part)])
+    first = rounds[:1]
+    if apart := forward.traced_apart:
+        first.append(layout.traced(name))
+        draft.part(
+            first[1], f"the {name}'s traces", sum(apart.counts), draft.simulator(forward.study, traced=True)
+        )
+    draft.step(f"design_{name}", outputs=[layout.design(part) for part in first], local=True)
+    draft.step(
+        f"analyse_{name}",
+        inputs=[layout.runs(part) for part in draft.spec.parts_of(name)],
+        outputs=[layout.result(name), layout.details(name), layout.summary_of(name)],
+    )
+
+
+def _foresee(layout: Layout, spec: Spec, part: str) -> FloatArray | None:
+    from cardiuq.study.forward import Forward
+    from cardiuq.study.study import Study
+
+    name = spec.parts[part].analysis
+    if spec.analyses[name] or part not in (layout.round(name, 1), layout.traced(name)):
+        return None
+    forward = Forward.of(Study.frozen(spec), name)
+    apart = forward.traced_apart if part == layout.traced(name) else None
+    return (apart or forward).design()
