@@ -13,7 +13,7 @@ from cardiuq.cell.pacing import Outcome, Pacer, pace_steadily
 from cardiuq.cell.probes import Probe
 from cardiuq.cell.restitution import NO_CAPTURE, premature_beat, refractory_period, steepest_slope
 from cardiuq.cell.settings import Protocol, SteadyState
-from cardiuq.cell.solver import Solver
+from cardiuq.cell.solver import Cells, Solver
 from cardiuq.cell.spontaneous import beat_freely
 from cardiuq.compiler.equations import Pulse
 from cardiuq.compiler.model import VOLTAGE
@@ -23,8 +23,10 @@ from cardiuq.core.runs import OK, Trace
 NO_CALCIUM_TRANSIENT = "no_calcium_transient"
 IRREPRODUCIBLE = "irreproducible"
 _AT = "_at_"
-# Factors on the tolerance for sensitive runs. If one moves APD90 by less than this, little error is left.
-_REFINEMENTS, _CONFIRMED_MS = (1 / 30, 1 / 1000, 1 / 30_000), 0.3
+_REFINEMENTS = 1 / 30, 1 / 1000, 1 / 30_000  # Factors on the tolerance, for sensitive runs.
+# A refinement that moves APD90 and every state by less than these leaves little error. A chaotic cell's
+# APD90 alone would often agree by chance.
+_CONFIRMED_MS, _CONFIRMED_SHARE = 0.3, 0.005
 # Why a biomarker can be missing from a run that is otherwise normal.
 _REASONS = {"cadNN": NO_CALCIUM_TRANSIENT, "restitution_slope": NO_CAPTURE, "refractory_period": NO_CAPTURE}
 
@@ -39,6 +41,7 @@ class _Attempt:
     traces: dict[str, Trace]
     sensitive: BoolArray
     apd: FloatArray
+    end: Cells
 
     def overwrite(self, rows: IntArray, other: "_Attempt") -> None:
         for name, (values, status) in self.measured.items():
@@ -113,14 +116,16 @@ class Experiment:
             )
         points = extended
         result = self._attempt(points, biomarkers, traces, self.tolerance)
-        rows, before = np.flatnonzero(result.sensitive), result.apd[result.sensitive]
+        rows = np.flatnonzero(result.sensitive)
+        apd, end = result.apd[rows], result.end[rows]
         for finer in _REFINEMENTS:
             if len(rows) == 0:
                 break
             again = self._attempt(points[rows], biomarkers, traces, max(self.tolerance * finer, 1e-11))
             result.overwrite(rows, again)
-            moved = (np.abs(again.apd - before) > _CONFIRMED_MS).any(axis=1)
-            rows, before = rows[moved], again.apd[moved]
+            moved = (np.abs(again.apd - apd) > _CONFIRMED_MS).any(axis=1)
+            moved |= again.apd.all(axis=1) & (self.solver.drift(end, again.end) > _CONFIRMED_SHARE)
+            rows, apd, end = rows[moved], again.apd[moved], again.end[moved]
         for values, status in result.measured.values():
             values[rows], status[rows] = np.nan, IRREPRODUCIBLE
         return result.measured, result.traces
@@ -163,6 +168,7 @@ class Experiment:
                 [np.broadcast_to(outcome.sensitive, len(points)) for outcome in outcomes.values()], axis=0
             ),
             np.nan_to_num(np.column_stack([outcome.measure("apd90") for outcome in outcomes.values()])),
+            last.after,
         )
 
     def _perform(

@@ -33,6 +33,7 @@ class Outcome:
     beat: Beat
     sweep: Sweep
     status: TextArray
+    after: Cells
     earlier: Beat | None = None
     sensitive: BoolArray | bool = False
     """Where small errors of the solver may have grown into a noticeable one."""
@@ -81,7 +82,7 @@ class Pacer:
         sweep = Sweep(dict(zip(watched, curves, strict=True)), cells.time_ms, length_ms, self.pulse)
         calcium = self.calcium.curves(sweep, self.points) if self.calcium and measured else None
         beat = Beat(sweep.voltage, 0.0, length_ms, self.solver.model.range, calcium)
-        return after, Outcome(beat, sweep, np.where(after.alive, beat.status, SOLVER_FAILED))
+        return after, Outcome(beat, sweep, np.where(after.alive, beat.status, SOLVER_FAILED), after)
 
     def _segments(self, intervals_ms: ArrayLike) -> tuple[FloatArray, FloatArray]:
         intervals = np.atleast_2d(np.asarray(intervals_ms, dtype=float))

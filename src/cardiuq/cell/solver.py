@@ -35,6 +35,9 @@ class Cells:
     def __len__(self) -> int:
         return len(self.alive)
 
+    def __getitem__(self, rows: IntArray | BoolArray) -> Cells:
+        return Cells(self.memory[rows], self.alive[rows], self.time_ms[rows], self.care[rows])
+
     def only(self, wanted: BoolArray) -> Cells:
         """Return the same cells, of which only the wanted will be advanced."""
         return replace(self, alive=self.alive & wanted)

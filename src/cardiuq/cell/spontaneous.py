@@ -31,4 +31,4 @@ def beat_freely(pacer: Pacer, duration_ms: float) -> tuple[Outcome, FloatArray]:
     beat = replace(whole.beat, start_ms=start, end_ms=end)
     silent = np.where(bottom > scale.resting, NO_REPOLARISATION, NO_ACTION_POTENTIAL).astype(object)
     status = np.where(cells.alive, np.where(np.isnan(start), silent, beat.status), SOLVER_FAILED)
-    return Outcome(beat, whole.sweep, status), fired[1] - fired[0]
+    return replace(whole, beat=beat, status=status), fired[1] - fired[0]
