@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cardiuq.core.errors import InputError
     from cardiuq.store.results import Results, open_results
+    from cardiuq.study.arrays import tissue_study
     from cardiuq.study.study import Study, load_study
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Results", "Study", "load_study", "open_results"]
+__all__ = ["InputError", "Results", "Study", "load_study", "open_results", "tissue_study"]
 
 # Imported on first use, since every workflow job pays for what this file imports.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Study": "cardiuq.study.study",
     "load_study": "cardiuq.study.study",
     "open_results": "cardiuq.store.results",
+    "tissue_study": "cardiuq.study.arrays",
 }
 
 

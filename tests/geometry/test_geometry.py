@@ -70,7 +70,7 @@ def test_every_format_gives_the_same_surface_in_mm(tmp_path, suffix):
     meshio.write_points_cells(path, flat.points / 10, [("triangle", flat.triangles.astype(np.int32))])
     mesh = read_mesh(path, "cm")
     assert (mesh.n_nodes, len(mesh.triangles)) == (121, 200)
-    assert mesh.weights.sum() == pytest.approx(100)
+    assert mesh.areas.sum() == pytest.approx(100)
     path.write_bytes(path.read_bytes()[:150])
     with pytest.raises(InputError, match="sheet"):
         read_mesh(path, "cm")
@@ -127,7 +127,7 @@ def test_a_shell_has_its_volume_a_closed_surface_and_tangent_fibres():
     shell = build(
         ellipsoid={"radii": [10, 10, 10], "wall": 4, "base": 10}, dx=0.5, fibres={"angle": [60, -60]}
     )
-    assert shell.weights.sum() == pytest.approx(4 / 3 * np.pi * (10**3 - 6**3), rel=0.01)
+    assert shell.n_nodes * shell.dx**3 == pytest.approx(4 / 3 * np.pi * (10**3 - 6**3), rel=0.01)
     radius = np.linalg.norm(shell.points, axis=1)
     assert_allclose(shell.point_data["depth"], (radius - 6) / 4, atol=1e-12)
     assert_allclose((shell.fibres * shell.points).sum(axis=1), 0, atol=1e-12)
@@ -155,7 +155,7 @@ def test_a_masks_labels_are_data_and_refining_keeps_its_area(tmp_path):
     coarse, fine = (build(tmp_path, mask="m.npy", dx=1, refine=refine) for refine in (0, 1))
     for grid in (coarse, fine):
         chosen = select(grid, Selection(data="label", values=[2]))
-        assert grid.weights[chosen].sum() == 2
+        assert chosen.sum() * grid.dx**2 == 2
         assert_allclose(grid.points[chosen].mean(axis=0), [1, 0.5, 0])
 
 

@@ -33,4 +33,6 @@ def test_a_model_atrium_gives_its_fibres_and_scar(shared):
     mesh = read(shared, "fibernet/LA_model.vtk")
     assert (mesh.n_nodes, mesh.fibres.shape) == (8843, (17444, 3))
     scar = select(mesh, Selection(data="scar"))
-    assert mesh.weights[scar].sum() == pytest.approx(mesh.areas @ mesh.cell_data["scar"], rel=0.05)
+    assert mesh.areas @ scar[mesh.triangles].mean(axis=1) == pytest.approx(
+        mesh.areas @ mesh.cell_data["scar"], rel=0.05
+    )

@@ -60,7 +60,7 @@ def where(path: Path, key: Key) -> str:
     """Return the file, the key, and the line of as much of the key as the file holds."""
     if not key:
         return str(path)
-    node, line = _compose(path), ""
+    node, line = _compose(path) if path.exists() else None, ""
     sections = (
         {name.value: value.value for name, value in node.value} if isinstance(node, MappingNode) else {}
     )

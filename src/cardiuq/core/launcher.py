@@ -1,4 +1,4 @@
-"""The words that start a program on several MPI ranks."""
+"""The cores that are at hand, and the words that start a program on several MPI ranks."""
 
 import os
 import shutil
@@ -8,6 +8,10 @@ from cardiuq.core.errors import InputError
 
 UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none"}
 """Open MPI would otherwise bind every one of several runs to the same first cores."""
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def launcher(ranks: int, srun_mpi: str, prefer: Path | None = None) -> list[str]:

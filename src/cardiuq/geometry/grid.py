@@ -51,11 +51,6 @@ class Grid:
     def points(self) -> FloatArray:
         return np.column_stack([self.from_box(axis) for axis in self._axes])
 
-    @property
-    def weights(self) -> FloatArray:
-        """The length, area or volume that each node stands for."""
-        return np.broadcast_to(self.dx**self.dimension, self.n_nodes)
-
     def evaluate(self, function: Callable[[FloatArray, FloatArray, FloatArray], np.ndarray]) -> np.ndarray:
         """Return function(x, y, z) at each node, without listing every node's coordinates."""
         return self.from_box(function(*self._axes))

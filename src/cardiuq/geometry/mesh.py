@@ -52,11 +52,6 @@ class Mesh:
     def areas(self) -> FloatArray:
         return np.linalg.norm(self._normals, axis=1) / 2
 
-    @cached_property
-    def weights(self) -> FloatArray:
-        """The area that each node stands for: a third of its triangles'."""
-        return self._sum_at_nodes(self.areas) / 3
-
     @property
     def edges(self) -> IntArray:
         """Each edge once, (n_edges, 2)."""

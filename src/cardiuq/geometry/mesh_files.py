@@ -1,9 +1,11 @@
-"""Reading triangle meshes: VTK, PLY, OBJ, STL and CARP."""
+"""Reading triangle meshes: VTK, PLY, OBJ, STL, CARP and NumPy archives."""
 
 from __future__ import annotations
 
 import io
 import warnings
+import zipfile
+import zlib
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -19,7 +21,7 @@ from cardiuq.geometry.settings import MM_PER_UNIT
 
 MAX_FILE_BYTES = 4_000_000_000
 CARP = (".pts", ".elem", ".lon")
-SUFFIXES = (".vtk", ".vtu", ".vtp", ".ply", ".obj", ".stl", *CARP)
+SUFFIXES = (".vtk", ".vtu", ".vtp", ".ply", ".obj", ".stl", ".npz", *CARP)
 # The sizes, in mm, that a mesh may have if its unit is not stated, and if it is.
 _LIKELY_MM, _POSSIBLE_MM = (0.5, 1000.0), (1e-3, 5000.0)
 _ONLY_SURFACES = "Only surfaces are read. Extract the surface, or turn the volume into a voxel `mask`."
@@ -96,11 +98,30 @@ def _numeric(data: dict[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
 
 def _read_single(path: Path) -> _Content:
     suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return _read_arrays(path)
     with path.open("rb") as file:
         is_polydata = suffix == ".vtp" or (
             suffix == ".vtk" and b"DATASET POLYDATA" in file.read(1024).upper()
         )
     return _read_polydata(path) if is_polydata else _read_with_meshio(path)
+
+
+def _read_arrays(path: Path) -> _Content:
+    """Any array besides `points` and `triangles` is data, of whichever of those it has a row for."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_FILE_BYTES // 10**9} GB")
+            arrays = {name: np.atleast_1d(values) for name, values in archive.items()}
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise _damaged(path, str(error)) from None
+    points, triangles = (arrays.pop(name, np.empty(0)) for name in ("points", "triangles"))
+    are_points = points.shape[1:] in ((2,), (3,)) and points.dtype.kind in "iuf"
+    if not (are_points and triangles.shape[1:] == (3,) and triangles.dtype.kind in "iu"):
+        raise InputError(f"{path} needs the arrays `points`, (n, 3), and `triangles`, (m, 3) whole numbers.")
+    of_faces = {name: values for name, values in arrays.items() if len(values) != len(points)}
+    return _Content(points, triangles.ravel(), np.full(len(triangles), 3), arrays, of_faces)
 
 
 def _read_with_meshio(path: Path) -> _Content:

@@ -94,6 +94,12 @@ def _describe_tissue(study: Study) -> Iterator[str]:
 
     simulator = tissue_of(study)
     yield f"The tissue is {describe_geometry(simulator.preparation.geometry)}."
+    with study.locating():
+        steps = simulator.resolution(simulator.baseline)
+    if steps:
+        yield f"The time step is {steps['dt_ms']:.3g} ms."
+    if abs(steps.get("speed_ratio", 1) - 1) > 0.02:
+        yield f"In the worst direction, a wave has {steps['speed_ratio']:.0%} of its speed on a fine grid."
     if simulator.ranks < simulator.settings.ranks:
         yield f"It is too small to gain from {simulator.settings.ranks} ranks: a run uses {simulator.ranks}."
 

@@ -18,7 +18,6 @@ from cardiuq.store.layout import Layout
 from cardiuq.study.bundle import bundle_folder, find_profile
 from cardiuq.study.driver import LAUNCHER, hold_folder
 from cardiuq.study.plan import load_plan
-from cardiuq.study.study import available_cores
 
 INTERRUPTED = 128 + signal.SIGINT
 RESUME = "Its finished runs are kept, and the same command resumes it."

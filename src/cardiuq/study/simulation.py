@@ -18,6 +18,7 @@ from cardiuq.store.layout import Layout
 from cardiuq.store.run_store import RunStore
 from cardiuq.store.spec import Spec
 from cardiuq.study.batches import calls, owners
+from cardiuq.study.driver import DriverRecord
 from cardiuq.study.study import Study
 from cardiuq.study.tally import Tally, read_design
 
@@ -43,6 +44,8 @@ class Job:
             simulator.work_in(self.layout.running, self.layout.failed_runs(self.spec.fingerprint))
         if hasattr(simulator, "checkpoint_in"):
             simulator.checkpoint_in(self.layout.checkpoints)
+        if hasattr(simulator, "limit_cores") and (driver := DriverRecord.read(self.layout)):
+            simulator.limit_cores(None if driver.job_seconds else driver.workers)
         return simulator
 
     def run(self, points: FloatArray) -> Runs:

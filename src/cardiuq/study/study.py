@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +17,7 @@ from cardiuq.config.schema import StudySettings, parse_settings, read_settings
 from cardiuq.config.variants import locating_in
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
+from cardiuq.core.launcher import available_cores
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.space import ParameterSpace
 from cardiuq.study.bundle import find_study
@@ -146,6 +146,8 @@ class Study:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
         simulator, kind = self.simulator, self.settings.kind()
         shared = kind.thread_safe
+        if hasattr(simulator, "limit_cores"):
+            simulator.limit_cores(cores)
         threads = max((cores or available_cores()) // self.ranks, 1)
         # Small blocks show progress and share the work, but each has a fixed cost and leaves lanes idle.
         size = max(len(points) // 16, min(len(points) // threads + 1, 256), SMALLEST_SHARED_BLOCK)
@@ -187,7 +189,3 @@ def load_study(path: Path | str) -> Study:
 
         check_sections(study)
     return study
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,12 +25,16 @@ from cardiuq.tissue.outputs import DIVERGENCE, OF_ELECTRODE, REFRACTORY, SLOPE, 
 from cardiuq.tissue.prepace import Prepacer
 from cardiuq.tissue.preparation import Preparation
 from cardiuq.tissue.protocols import Plan, Thresholds
-from cardiuq.tissue.solver import Recording, Tissue
+from cardiuq.tissue.ranks import Ranks
+from cardiuq.tissue.solver import BLEW_UP, Recording, Samples, Tissue
 
 NEGATIVE_DIFFUSIVITY = "negative_diffusivity"
 _FREQUENCY_NODES, _TWIN_NODES, TWIN_FRAMES = 32, 50_000, 100
 _ECG_EVERY_MS = 0.5
 _COMPILING = threading.Lock()
+_RETRIES = (1, 8)
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,17 @@ class Setting:
     @property
     def is_root(self) -> bool:
         return self.comm is None or self.comm.rank == 0
+
+    def until_stable(self, attempt: Callable[[Setting], tuple[Result, bool]], is_automatic: bool) -> Result:
+        """Repeat an attempt with shorter steps while rank 0 says that it blew up.
+
+        The automatic step suits the model's own action potential, which a strong stimulus can leave behind.
+        """
+        for divisor in _RETRIES if is_automatic else _RETRIES[:1]:
+            result, blew_up = attempt(replace(self, time_refinement=divisor * self.time_refinement))
+            if not Ranks(self.comm).each(blew_up)[0]:
+                break
+        return result
 
 
 @dataclass
@@ -119,10 +134,27 @@ class Bench:
         arguments = (watched, electrodes, seed, setting.comm, setting.checkpoints)
         return Experiment(preparation, self.plan, model.range, *arguments), tissue
 
+    def resolution(self, point: FloatArray, setting: Setting) -> dict[str, float]:
+        try:
+            _, tissue = self.set_up(point, setting)
+        except Missing:
+            return {}
+        return {"dt_ms": tissue.dt_ms, "speed_ratio": tissue.speed_ratio()}
+
     def run(
         self, point: FloatArray, wanted: Sequence[Output], spare: Sequence[Output], setting: Setting
     ) -> Findings:
         """Measure what is wanted, and whichever spare outputs the same runs reach."""
+
+        def attempt(setting: Setting) -> tuple[Findings, bool]:
+            findings = self._run(point, wanted, spare, setting)
+            return findings, any(status == BLEW_UP for _, status in findings.measured.values())
+
+        return setting.until_stable(attempt, self.preparation.settings.dt is None)
+
+    def _run(
+        self, point: FloatArray, wanted: Sequence[Output], spare: Sequence[Output], setting: Setting
+    ) -> Findings:
         findings, times = Findings(), self.trace_times
         twins = any(output.biomarker == DIVERGENCE for output in wanted)
         every = {"frames_every_ms": self.plan.traced_ms / TWIN_FRAMES, "frame_nodes": self.twin_nodes}
@@ -143,15 +175,8 @@ class Bench:
         for suffix, branch, response in experiment.perform(tissue, demands) if demands else ():
             responses[suffix] = replace(response, everywhere=None)
             if fresh and not suffix:
-                status, _, differences = compare_twins(experiment, fresh, branch.tissue, slice(None))
-                value = (
-                    differences[:, -TWIN_FRAMES // 10 :].mean()
-                    if status == OK and setting.is_root
-                    else np.nan
-                )
-                findings.measured |= {
-                    each: (value, status) for each in wanted if each.biomarker == DIVERGENCE
-                }
+                found = _divergence(experiment, fresh, branch.tissue)
+                findings.measured |= {each: found for each in wanted if each.biomarker == DIVERGENCE}
             if setting.is_root and suffix in demands:
                 covered = [each for each in spare if demands[suffix] | self._demand(each) == demands[suffix]]
                 for each in (*wanted, *covered):
@@ -189,44 +214,43 @@ class Bench:
 
     def _slope(self, responses: Mapping[str, Response], probe: str) -> Measured:
         """Return the steepest slope of APD90 against the diastolic interval before it."""
-        index, diastolic, durations = list(self.preparation.probes).index(probe), [], []
-        for suffix in self.plan.intervals:
-            apd, status = responses[suffix].measure(probe, "apd90")
-            if status == OK:
-                before = (
-                    responses[suffix].beat(index, 1)
-                    if responses[suffix].steady
-                    else responses[""].beat(index)
-                )
-                diastolic.append(responses[suffix].beat(index).upstroke_ms - before.repolarisation_ms(90))
-                durations.append(np.array([apd]))
-        slope = steepest_slope(diastolic, durations)[0] if len(durations) > 1 else np.nan
-        _, status = responses[""].measure(probe, "lat")
+        index, steady = list(self.preparation.probes).index(probe), responses[""]
+        points = [each for at in self.plan.intervals for each in responses[at].restitution(index, steady)]
+        slope = steepest_slope(*np.array(points).T[..., None])[0] if len(points) > 1 else np.nan
+        _, status = steady.measure(probe, "lat")
         return (float(slope), OK) if np.isfinite(slope) else (np.nan, NO_CAPTURE if status == OK else status)
 
 
-def compare_twins(
-    experiment: Experiment, fresh: Tissue, finished: Tissue, columns: IntArray | slice
-) -> tuple[str, FloatArray, FloatArray]:
-    """Return a status, the frames' times, and each twin's mean absolute difference, (n_twins, n_times).
-
-    `fresh` is the tissue at time 0 and `finished` the unperturbed run. `columns` are of their frames.
-    """
-    perturb, baseline = experiment.plan.protocol.perturb, finished.frames()
+def twin_frames(experiment: Experiment, fresh: Tissue) -> Iterator[Samples]:
+    """Yield the frames of each perturbed copy of the run that starts as `fresh`. Raise `Missing` if one fails."""
+    perturb = experiment.plan.protocol.perturb
     assert perturb is not None
-    trunk, status = experiment.start(fresh), finished.status
+    trunk = experiment.start(fresh)
     experiment.begin(trunk, before_ms=perturb.at)
     experiment.advance(trunk, perturb.at)
-    differences = np.full((experiment.plan.twins, len(baseline.time_ms)), np.nan)
-    for number, difference in enumerate(differences, start=1):
+    for number in range(1, experiment.plan.twins + 1):
         twin = trunk.fork(noise=number)
         experiment.advance(twin, experiment.plan.traced_ms)
-        status, frames = twin.tissue.status if status == OK else status, twin.tissue.frames().values
-        if status == OK and frames.shape[1]:
-            difference[:] = [
-                np.abs(a - b)[columns].mean() for a, b in zip(frames, baseline.values, strict=True)
-            ]
-    return status, baseline.time_ms, differences
+        if twin.tissue.status != OK:
+            raise Missing(twin.tissue.status)
+        yield twin.tissue.frames()
+
+
+def mean_difference(run: Samples, twin: Samples, columns: IntArray | slice = slice(None)) -> FloatArray:
+    """Return the mean absolute difference at each frame. Ranks after the first have no nodes, and get 0."""
+    differences = (np.abs(a - b)[columns] for a, b in zip(run.values, twin.values, strict=True))
+    return np.array([each.sum(dtype=float) / max(len(each), 1) for each in differences])
+
+
+def _divergence(experiment: Experiment, fresh: Tissue, finished: Tissue) -> Measured:
+    if finished.status != OK:
+        return np.nan, finished.status
+    run = finished.frames()
+    try:
+        differences = np.array([mean_difference(run, twin) for twin in twin_frames(experiment, fresh)])
+    except Missing as reason:
+        return np.nan, str(reason)
+    return float(differences[:, -TWIN_FRAMES // 10 :].mean()), OK
 
 
 def traces_at(response: Response, times_ms: FloatArray) -> dict[str, FloatArray]:

@@ -138,8 +138,9 @@ class Experiment:
             return np.nan, NO_REPOLARISATION
         order = np.argsort(first.arrival_ms[1:], kind="stable")
         goal = np.array([others[order[(first.reached[1:].sum() - 1) // 2]]])
-        recovered = first.recovery_ms[0] - steady.stimuli_ms[-1]
-        low, high = max(0.5 * recovered, 2 * plan.stimulus.duration), math.inf
+        arrived, recovered = (at[0] - steady.stimuli_ms[-1] for at in (first.arrival_ms, first.recovery_ms))
+        # Half-way through its action potential, the site cannot start a wave.
+        low, high = max((arrived + recovered) / 2, 2 * plan.stimulus.duration), math.inf
         while high - low > _REFRACTORY_RESOLUTION_MS:
             interval = max(1.5 * low, 1.15 * recovered) if high == math.inf else (low + high) / 2
             if interval > 2 * FOLLOW_MS:

@@ -28,11 +28,13 @@ def write_paraview(path: Path, geometry: Geometry, maps: xr.Dataset, prefix: str
         return f"{folder.name}/{name}"
 
     nodal = {
-        str(name).removeprefix(prefix): data.values for name, data in maps.items() if data.dims == ("node",)
+        str(name).removeprefix(prefix): data.values
+        for name, data in maps.reset_coords("source_node").items()
+        if data.dims == ("node",)
     }
     files = {0.0: write("maps.vtu", nodal)}
-    for film in (data for data in maps.data_vars.values() if data.dims[-1:] == ("frame_node",)):
-        times = film[film.dims[0]].values
+    if (film := maps.get(f"{prefix}voltage")) is not None:
+        times = maps[f"{prefix}time"].values
         files = {time: write(f"frame{i:05}.vtu", {"voltage": film[i].values}) for i, time in enumerate(times)}
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")

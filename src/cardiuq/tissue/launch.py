@@ -31,17 +31,18 @@ _PATIENCE_S = 10
 class Teams:
     """Lends each thread a set of ranks, starting one only when none is idle."""
 
-    def __init__(self, ranks: int, srun_mpi: str, recipe: Mapping[str, Any]) -> None:
-        self._arguments = ranks, srun_mpi, recipe
-        self._idle: SimpleQueue[_Team] = SimpleQueue()
+    def __init__(self, srun_mpi: str, recipe: Mapping[str, Any]) -> None:
+        self._arguments = srun_mpi, recipe
+        self._idle: dict[int, SimpleQueue[_Team]] = {}
 
-    def ask(self, request: Mapping[str, Any]) -> dict[str, Any]:
+    def ask(self, ranks: int, request: Mapping[str, Any]) -> dict[str, Any]:
+        idle = self._idle.setdefault(ranks, SimpleQueue())
         try:
-            team = self._idle.get_nowait()
+            team = idle.get_nowait()
         except Empty:
-            team = _Team(*self._arguments)
+            team = _Team(ranks, *self._arguments)
         answer = team.ask(request)
-        self._idle.put(team)
+        idle.put(team)
         return answer
 
 
@@ -49,7 +50,8 @@ class _Team:
     def __init__(self, ranks: int, srun_mpi: str, recipe: Mapping[str, Any]) -> None:
         # mpi4py uses the MPI in its own environment, if there is one, and only that one's mpiexec suits it.
         words = launcher(ranks, srun_mpi, prefer=Path(sys.executable).parent)
-        words += ["--input=0"] * (words[0] == "srun")
+        # Idle ranks stay, and without --overlap a later step would wait for their CPUs for ever.
+        words += ["--input=0", "--overlap"] * (words[0] == "srun")
         threads = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
         self._said = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,15 @@ from cardiuq.core.errors import InputError
 from cardiuq.core.files import replacing
 from cardiuq.core.runs import OK
 from cardiuq.geometry.grid import Grid
-from cardiuq.tissue.bench import TWIN_FRAMES, Bench, Setting, compare_twins, traces_at
-from cardiuq.tissue.experiment import Demand
+from cardiuq.tissue.bench import TWIN_FRAMES, Bench, Setting, mean_difference, traces_at, twin_frames
+from cardiuq.tissue.experiment import Demand, Experiment
 from cardiuq.tissue.measure import Missing, Response
 from cardiuq.tissue.outputs import ECG_UNIT, Catalogue, Need
 from cardiuq.tissue.protocols import FOLLOW_MS
+from cardiuq.tissue.solver import BLEW_UP, Samples, Tissue
 
 MAX_FRAME_VALUES = 2_000_000_000
-_USUAL_FRAME_VALUES, _USUAL_BEAT_MS, _TRACE_SAMPLES = 20_000_000, 400.0, 2000
+_USUAL_FRAME_VALUES, _USUAL_BEAT_MS, _TRACE_SAMPLES, _TWIN_SNAPSHOTS = 20_000_000, 400.0, 2000, 3
 
 Variables = dict[str, tuple[Any, Any, dict[str, Any]]]
 
@@ -46,18 +48,17 @@ def write_maps(
     point, variables = np.array(list(parameters.values())), {}
     attributes: dict[str, Any] = {}
     for protocol in protocols or benches:
-        try:
-            found, facts = _record(benches[protocol], point, setting, filmed, every_ms)
-        except Missing as reason:
-            found, facts = {}, {"status": str(reason)}
+        attempt = partial(_attempt, benches[protocol], point, filmed, every_ms)
+        found, facts = setting.until_stable(attempt, catalogue.preparation.settings.dt is None)
         for name, (dimensions, values, notes) in found.items():
-            own = [catalogue.label(protocol, each) if each.endswith("time") else each for each in dimensions]
+            own = [each if each.endswith("node") else catalogue.label(protocol, each) for each in dimensions]
             variables[catalogue.label(protocol, name)] = (own, values, notes)
         attributes |= {catalogue.label(protocol, name): fact for name, fact in facts.items()}
     if setting.is_root:
         dataset = xr.Dataset(variables, attrs=attributes).assign_coords(
             {axis: ("node", at, {"units": "mm"}) for axis, at in zip("xyz", geometry.points.T, strict=True)}
         )
+        dataset.coords["source_node"] = ("node", catalogue.preparation.source_nodes, {"units": "1"})
         dataset["frame_node"] = ("frame_node", filmed, {"units": "1"})
         dataset["faces"] = (("face", "corner"), faces, {"units": "1"})
         dataset["point"] = ("parameter", point.astype(float), {"units": "various"})
@@ -66,6 +67,15 @@ def write_maps(
         dataset.attrs["grid_axes"] = geometry.dimension if isinstance(geometry, Grid) else 0
         with replacing(Path(path)) as scratch:
             dataset.assign_attrs(format_version=format_version).to_netcdf(scratch, engine="netcdf4")
+
+
+def _attempt(
+    bench: Bench, point: FloatArray, filmed: IntArray, every_ms: float | None, setting: Setting
+) -> tuple[tuple[Variables, dict[str, Any]], bool]:
+    try:
+        return _record(bench, point, setting, filmed, every_ms), False
+    except Missing as reason:
+        return ({}, {"status": str(reason)}), str(reason) == BLEW_UP
 
 
 def _record(
@@ -85,10 +95,9 @@ def _record(
         if response.status != OK:
             raise Missing(response.status)
         film = branch.tissue.frames() if frames and not suffix else None
-        if fresh and not suffix:
-            columns = np.searchsorted(nodes, bench.twin_nodes)
-            facts["status"], _, differences = compare_twins(experiment, fresh, branch.tissue, columns)
-            found["divergence"] = (["twin", "time"], differences, unit)
+        if fresh and film:
+            columns = [np.searchsorted(nodes, each) for each in (bench.twin_nodes, filmed)]
+            found |= _twins(experiment, fresh, film, *(each[: film.values.shape[1]] for each in columns))
         if setting.is_root:
             found |= _maps(response, suffix) | ({} if suffix else _signals(response, unit))
         if setting.is_root and film:
@@ -99,6 +108,27 @@ def _record(
                 found["phase_singularities"] = (["time"], np.array(counts, dtype=int), {"units": "1"})
         facts |= {} if suffix else {"stimuli_ms": response.stimuli_ms}
     return found, facts
+
+
+def _twins(
+    experiment: Experiment, fresh: Tissue, film: Samples, compared: IntArray, shown: IntArray
+) -> Variables:
+    """Return each twin's difference from the run, and a few of its frames from after the perturbation."""
+    perturb, unit = experiment.plan.protocol.perturb, {"units": experiment.scale.unit}
+    assert perturb is not None
+    last = len(film.time_ms) - 1
+    rows = np.unique(
+        np.linspace(min((film.time_ms <= perturb.at).sum(), last), last, _TWIN_SNAPSHOTS).astype(int)
+    )
+    differences, snapshots = [], []
+    for twin in twin_frames(experiment, fresh):
+        differences.append(mean_difference(film, twin, compared))
+        snapshots.append(twin.values[rows][:, shown])
+    return {
+        "divergence": (["twin", "time"], np.array(differences), unit),
+        "twin_time": (["twin_time"], film.time_ms[rows], {"units": "ms"}),
+        "twin_voltage": (["twin", "twin_time", "frame_node"], np.array(snapshots), unit),
+    }
 
 
 def _filming(bench: Bench, nodes: IntArray, every_ms: float | None) -> dict[str, Any]:

@@ -21,12 +21,14 @@ from cardiuq.tissue import waves
 from cardiuq.tissue.outputs import ALTERNANS, OF_ELECTRODE
 from cardiuq.tissue.preparation import Preparation
 
-TOO_SHORT, NO_REENTRY = "duration_too_short", "no_reentry"
+TOO_SHORT, NO_REENTRY, TOO_FEW_BEATS = "duration_too_short", "no_reentry", "too_few_beats"
 _MOVING_MS = 50.0
 """A wave is still moving if some node has activated within this time."""
 _REACHED = 0.99
-"""Below this share of the tissue that is joined to the site, a wave counts as blocked."""
+"""A wave that reaches less than this share of the tissue counts as blocked."""
 _CV_RADIUS_MM = 1.0
+_LATENCY_MS = 50.0
+"""A stimulus that starts a wave does so within this time."""
 
 Measured = tuple[float, str]
 
@@ -105,6 +107,19 @@ class Response:
         curve = Curves.through(time[first : last + 1], values[None, first : last + 1, probe].astype(float))
         return Beat(curve, time[first], time[last], self.scale)
 
+    def restitution(self, probe: int, before: Response) -> list[tuple[float, float]]:
+        """Return the diastolic interval and APD90 of the last beat, or of the last two if they alternate.
+
+        A premature beat follows the last beat of `before`.
+        """
+        status = self.measure(list(self.preparation.probes)[probe], "apd90")[1]
+        points = []
+        for back in range({OK: 1, ALTERNATES: 2}.get(status, 0)):
+            beat = self.beat(probe, back)
+            earlier = self.beat(probe, back + 1) if self.steady else before.beat(probe)
+            points.append(((beat.upstroke_ms - earlier.repolarisation_ms(90))[0], beat.apd(90)[0]))
+        return points
+
     @cached_property
     def lat_ms(self) -> FloatArray:
         return self._all.arrival_ms - self.stimuli_ms[-1]
@@ -127,9 +142,8 @@ class Response:
         return self._local_speed(probe) if name == "cv" else self._of_beat(probe, name)
 
     def _of_beat(self, probe: int, name: str) -> float:
-        judged = (
-            min(JUDGED_BEATS, self.watched.columns[probe] + 1, len(self.stimuli_ms)) if self.steady else 1
-        )
+        answered = int(self.watched.columns[probe]) + 1
+        judged = min(JUDGED_BEATS, answered, len(self.stimuli_ms)) if self.steady else 1
         beats = [self.beat(probe, back) for back in reversed(range(judged))]
         [status], last = rhythm(beats, from_start=judged == len(self.stimuli_ms)), beats[-1]
         if name == ALTERNANS and status in (OK, ALTERNATES) and judged > 1:
@@ -164,13 +178,14 @@ class Response:
             return self._frequency(self.voltages[0], self.voltages[1][:, rows], rows)
         if name in ("sustained", "reentry_duration", "phase_singularities"):
             return self._of_reentry(name)
-        weights, reached = self.preparation.geometry.weights, self._all.reached
+        weights, reached = self.preparation.volumes, self._all.reached
         joined = self.preparation.joined_to(self.site)
         self._require(reached[joined].all() or not self._is_moving or self._is_reentrant, TOO_SHORT)
-        is_blocked = np.average(reached[joined], weights=weights[joined]) < _REACHED
         if name in ("activated", "block"):
-            return np.average(reached, weights=weights) if name == "activated" else float(is_blocked)
-        self._require(not is_blocked, self._why_missed)
+            share = np.average(reached, weights=weights)
+            return share if name == "activated" else float(share < _REACHED)
+        # What scar cuts off does not stop the rest from being measured.
+        self._require(np.average(reached[joined], weights=weights[joined]) >= _REACHED, self._why_missed)
         if name == "cv":
             return 1 / np.nanmedian(self._slowness)
         if name == "activation_time":
@@ -194,10 +209,16 @@ class Response:
 
     def _frequency(self, time: FloatArray, signals: FloatArray, rows: slice) -> float:
         """Return the median over the signals. Those of nodes that hardly activate are left out."""
-        self._require(self._is_moving, NO_REENTRY)
-        active = (self.watched.activation_ms[rows] >= self._window_ms).sum(axis=1) >= 3
-        self._require(active.any(), TOO_SHORT)
-        window, signals = time >= self._window_ms, signals[:, active] if signals.shape[1] > 1 else signals
+        start, end = self._window_ms, self.end_ms
+        if self.steady and len(self.stimuli_ms) > 1 and not self._is_reentrant:
+            start, end = self.stimuli_ms[len(self.stimuli_ms) // 4], self.stimuli_ms[-1]
+        else:
+            self._require(self._is_moving, NO_REENTRY)
+        times = self.watched.activation_ms[rows]
+        active = ((times >= start) & (times <= end)).sum(axis=1) >= 3
+        self._require(active.any(), TOO_FEW_BEATS)
+        window = (time >= start) & (time <= end)
+        signals = signals[:, active] if signals.shape[1] > 1 else signals
         return np.median(waves.dominant_frequency(time[window], signals[window].T))
 
     @property
@@ -227,9 +248,10 @@ class Response:
 
     @cached_property
     def _is_reentrant(self) -> bool:
-        """Whether some node has activated more often than the stimuli account for."""
-        times, last = self._all.activation_ms, self.stimuli_ms[-1]
-        return waves.counts(times).max() > len(self.stimuli_ms) or (times > last).sum(axis=1).max() > 2
+        """Whether some node has activated more often than the waves that the stimuli set off account for."""
+        times = self._all.activation_ms
+        set_off = (times <= self.stimuli_ms[-1] + _LATENCY_MS).sum(axis=1).max()
+        return waves.counts(times).max() > min(set_off, len(self.stimuli_ms))
 
     @cached_property
     def _why_missed(self) -> str:

@@ -48,6 +48,23 @@ class Preparation:
         return domain.Grid(self.geometry.shape, self.geometry.dx, self.geometry.mask)
 
     @cached_property
+    def volumes(self) -> FloatArray:
+        """The length, area or volume that each node stands for."""
+        return domain.volumes(self.domain)
+
+    @property
+    def source_nodes(self) -> IntArray:
+        """Each node's number among a mesh file's points, or -1 if it is new; or its place in a grid's box."""
+        if not isinstance(self.whole, Mesh):
+            return self.whole.from_box(np.arange(np.prod(self.whole.shape)).reshape(self.whole.shape))[
+                self._kept
+            ]
+        assert self.whole.file_nodes is not None
+        numbers, (nodes, first) = np.full(self.whole.n_nodes, -1), np.unique(self.whole.file_nodes, True)
+        numbers[nodes[nodes >= 0]] = first[nodes >= 0]
+        return numbers[self._kept]
+
+    @cached_property
     def faces(self) -> IntArray:
         return self.geometry.faces()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from cardiuq.cell.simulator import ENGINE_VERSION
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
 from cardiuq.core.files import digest, file_digest
+from cardiuq.core.launcher import available_cores
 from cardiuq.core.runs import OK, Runs, Trace
 from cardiuq.geometry.build import geometry_sources, under
 from cardiuq.geometry.settings import FieldSettings
@@ -70,11 +72,12 @@ class TissueSimulator:
         self.outputs = tuple(self._wanted)
         self._traces = dict(self._name_traces())
         self._checkpoints: Path | None = None
-        self._teams = Teams(self.ranks, settings.srun_mpi, self.recipe())
+        self._cores: int | None = None
+        self._teams = Teams(settings.srun_mpi, self.recipe())
 
     @cached_property
     def ranks(self) -> int:
-        """The ranks that a run uses."""
+        """The ranks that a run uses, given the cores."""
         least = self.settings.min_nodes_per_rank or _STATES_PER_RANK // len(
             self.model.equations.named("state")
         )
@@ -127,6 +130,13 @@ class TissueSimulator:
         """Have long runs save their progress there, and resume from it. A finished run leaves nothing."""
         self._checkpoints = folder.absolute()
 
+    def limit_cores(self, cores: int | None) -> None:
+        """Start no more ranks than this. By default it is this machine's cores, or in a Slurm job no limit.
+
+        Ranks that share a core wait for each other at every step, and are far slower than one alone.
+        """
+        self._cores = cores
+
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""
         points = np.asarray(points, dtype=float)
@@ -153,6 +163,10 @@ class TissueSimulator:
         """Write the maps and frames of one run to a netCDF file; see `cardiuq.tissue.maps.write_maps`."""
         self._ask("maps", point=np.asarray(point, dtype=float).tolist(), path=str(path.absolute()), **filming)
 
+    def resolution(self, point: FloatArray) -> dict[str, float]:
+        """Return the first protocol's `dt_ms` and `speed_ratio`, or nothing if its tissue cannot be set up."""
+        return self._ask("resolution", point=np.asarray(point, dtype=float).tolist())
+
     def answer(self, request: Mapping[str, Any], comm: Any = None) -> dict[str, Any]:
         """Do one run, on this process or on every rank of `comm`. Rank 0 has the answer."""
         arguments = dict(request)
@@ -167,6 +181,8 @@ class TissueSimulator:
         setting = Setting(comm, checkpoints, self.time_refinement)
         if task == "measure":
             return self._measure(point, setting, **arguments)
+        if task == "resolution":
+            return next(iter(self.benches.values())).resolution(point, setting)
         from cardiuq.tissue.maps import write_maps
 
         write_maps(
@@ -178,7 +194,9 @@ class TissueSimulator:
         request = {"task": task, "fingerprint": self.fingerprint, **arguments}
         with self._checkpoint_folder([request, self.outputs]) as folder:
             request["checkpoints"] = folder and str(folder)
-            return self.answer(request) if self.ranks == 1 else self._teams.ask(request)
+            cores = self._cores or (self.ranks if "SLURM_JOB_ID" in os.environ else available_cores())
+            ranks = min(self.ranks, cores)
+            return self.answer(request) if ranks == 1 else self._teams.ask(ranks, request)
 
     @contextmanager
     def _checkpoint_folder(self, key: object) -> Iterator[Path | None]:

@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.runs import OK
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Film, Finding, Plot, Section
@@ -20,8 +20,12 @@ from cardiuq.report.wording import label, listed, number
 from cardiuq.store.netcdf import read_dataset
 from cardiuq.store.results import Results
 
-_VOLTAGE_COLOURS, _MOST_TRACES = "inferno", 8
-_MAPS = {"lat": ("Activation time (ms)", "viridis"), "apd": ("Time above threshold (ms)", "cividis")}
+_VOLTAGE_COLOURS, _MOST_TRACES, _MOST_TWINS = "inferno", 8, 4
+_MAPS = {
+    "lat": ("Activation", "viridis"),
+    "rt": ("Repolarisation", "plasma"),
+    "apd": ("Duration", "cividis"),
+}
 _WELL_RESOLVED = 0.9
 
 
@@ -65,13 +69,19 @@ class _Scene:
     @cached_property
     def view(self) -> View | None:
         """A cable has none."""
-        points = np.column_stack([self.maps[axis] for axis in "xyz"])
-        return View.of(points, self.maps["faces"].values) if self.maps.sizes["face"] else None
+        points = np.column_stack([self.maps[axis].values[self.seen] for axis in "xyz"])
+        faces = np.searchsorted(self.seen, self.maps["faces"].values)
+        return View.of(points, faces) if len(faces) else None
+
+    @property
+    def seen(self) -> IntArray:
+        """The nodes that were filmed, and that pictures take values for. The others are out of sight."""
+        return self.maps["frame_node"].values
 
     def panels(self, n: int, most_columns: int) -> tuple[Figure, list[Axes]]:
         """Lay out pictures, each with room for a title and a colour bar."""
         if self.view is None:
-            return drawing.panels(n, 2, (drawing.WIDTH / 2, 2.0))
+            return drawing.panels(n, most_columns, (drawing.WIDTH / most_columns, 1.9))
         rows, columns = self.view.light.shape
         across = most_columns if self.view.extent and columns < 2 * rows else min(most_columns, 2)
         width = drawing.WIDTH / across
@@ -105,14 +115,6 @@ class _Run:
     def values(self, name: str) -> FloatArray:
         return self.scene.maps[self.prefix + name].values
 
-    @cached_property
-    def frames(self) -> np.ndarray:
-        """Over all nodes. Those that were not filmed are out of sight."""
-        maps = self.scene.maps
-        frames = np.zeros((len(self.values("time")), maps.sizes["node"]), dtype=np.float32)
-        frames[:, maps["frame_node"].values] = self.values("voltage")
-        return frames
-
     @property
     def unit(self) -> str:
         return "mV" if self.scene.maps[self.prefix + "voltage"].attrs["units"] == "mV" else "normalised"
@@ -125,12 +127,17 @@ class _Run:
         title, view = f"Protocol {self.name}: ", self.scene.view
         sides = " The tissue is seen from two opposite sides." if view and not view.extent else ""
         unreached = " Grey was not reached." if view else ""
-        caption = f"{title}the wave of the last stimulus, timed from it.{sides}{unreached}"
+        caption = (
+            f"{title}the wave of the last stimulus, timed from it. The duration is the time between the "
+            f"thresholds of activation and repolarisation.{sides}{unreached}"
+        )
         yield Plot(f"{stem}_maps", self._maps(), caption)
         yield Plot(f"{stem}_frames", self._snapshots(), f"{title}the voltage ({self.unit}).")
         if view:
             times, (low, high) = self.values("time"), self.voltage_limits
-            gif = view.film(self.frames, [f"{time:.0f} ms" for time in times], _VOLTAGE_COLOURS, (low, high))
+            gif = view.film(
+                self.values("voltage"), [f"{time:.0f} ms" for time in times], _VOLTAGE_COLOURS, (low, high)
+            )
             yield Film(
                 f"{stem}_film", gif, f"{title}the voltage, from {number(low)} (black) to {number(high)}."
             )
@@ -142,6 +149,9 @@ class _Run:
                 "between the run and a twin to which noise was added once."
             )
             yield Plot(f"{stem}_divergence", self._divergence(), caption)
+            if view:
+                caption = f"{title}the voltage in the run and in its twins, coloured as in the animation."
+                yield Plot(f"{stem}_twins", self._twins(view), caption)
 
     def findings(self) -> Iterator[Finding]:
         if self.get("divergence") is None:
@@ -166,21 +176,21 @@ class _Run:
         intervals = [str(name).removeprefix(start) for name in self.scene.maps if str(name).startswith(start)]
         conducted = [each for each in intervals if np.isfinite(self.values(f"lat_at_{each}")).mean() > 0.5]
         suffixes = ["", *(f"_at_{each}" for each in sorted(conducted or intervals, key=float)[:1])]
-        figure, panels = self.scene.panels(len(_MAPS) * len(suffixes), 2)
+        figure, panels = self.scene.panels(len(_MAPS) * len(suffixes), len(_MAPS))
         for axes, (suffix, name) in zip(panels, ((s, n) for s in suffixes for n in _MAPS), strict=True):
-            (title, colours), values = _MAPS[name], self.values(name + suffix)
+            (title, colours), values = _MAPS[name], self.values(name + suffix)[self.scene.seen]
             self.scene.draw(axes, values, colours, _limits(values))
-            axes.set_title(title + suffix.replace("_at_", ", at an interval of ") + " ms" * bool(suffix))
+            axes.set_title(f"{title}{suffix.replace('_at_', ' at ')} (ms)")
         return figure
 
     def _snapshots(self) -> Figure:
         times, spread = self.values("time"), np.ptp(self.values("voltage"), axis=1)
         lively = np.flatnonzero(spread >= 0.3 * spread.max())
-        count = 6 if self.scene.view and self.scene.view.extent else 4
+        count = 4 if self.scene.view and not self.scene.view.extent else 6
         chosen = np.unique(lively[np.linspace(0.1 * len(lively), len(lively) - 1, count).astype(int)])
         figure, panels = self.scene.panels(len(chosen), 3)
         for axes, frame in zip(panels, chosen, strict=True):
-            self.scene.draw(axes, self.frames[frame], _VOLTAGE_COLOURS, self.voltage_limits)
+            self.scene.draw(axes, self.values("voltage")[frame], _VOLTAGE_COLOURS, self.voltage_limits)
             axes.set_title(f"{times[frame]:.0f} ms")
         return figure
 
@@ -201,6 +211,19 @@ class _Run:
             if any(lines):
                 names = [drawing.wrapped(name, 0.8, 1) for name in lines]
                 axes.legend(drawn, names, ncols=_MOST_TRACES, loc="lower left", bbox_to_anchor=(0, 0.95))
+        return figure
+
+    def _twins(self, view: View) -> Figure:
+        times = self.values("twin_time")
+        own = self.values("voltage")[np.searchsorted(self.values("time"), times)]
+        runs = [own, *self.values("twin_voltage")[:_MOST_TWINS]]
+        width, (rows, columns) = drawing.WIDTH / len(times), view.light.shape
+        size = width, min((width - 0.3) * rows / columns, 1.5) + 0.3
+        figure, panels = drawing.panels(len(runs) * len(times), len(times), size, left=0.1, bottom=0.05)
+        for axes, (twin, moment) in zip(panels, np.ndindex(len(runs), len(times)), strict=True):
+            axes.imshow(view.image(runs[twin][moment], _VOLTAGE_COLOURS, self.voltage_limits))
+            axes.set_title(f"{f'P{twin}' if twin else 'Unperturbed'}, {times[moment]:.0f} ms")
+            axes.set_axis_off()
         return figure
 
     def _divergence(self) -> Figure:
