@@ -27,9 +27,10 @@ def full_factorial(levels: int | list[int], dimensions: int) -> FloatArray:
 def fractional_factorial(dimensions: int, resolution: int = 4) -> FloatArray:
     """Return a regular fraction of the two-level factorial design, with levels 0.25 and 0.75.
 
-    At `resolution` 3 no main effect is confounded with another, at 4 none with a two-input interaction either,
-    and at 5 no two-input interaction with another. Each column is a product of the columns of a smaller full
-    design, written as a bit mask: the first that is no product of `resolution - 2` or fewer earlier columns.
+    At `resolution` 3 no main effect is confounded with another, at 4 none with a two-input interaction
+    either, and at 5 no two-input interaction with another. Each column is a product of the columns of a
+    smaller full design, written as a bit mask: the first that is no product of `resolution - 2` or fewer
+    earlier columns.
     """
     if not (3 <= resolution <= 5 and 1 <= dimensions <= (100 if resolution == 5 else 1000)):
         raise InputError("Choose resolution 3 or 4 with up to 1,000 inputs, or 5 with up to 100.")
@@ -65,10 +66,11 @@ def saltelli(base: FloatArray) -> FloatArray:
 def morris(
     trajectories: int, dimensions: int, rng: np.random.Generator, levels: int | None = None
 ) -> FloatArray:
-    """Return Morris's design, (trajectories * (d + 1), d). A trajectory moves each input once, in random order.
+    """Return Morris's design, (trajectories * (d + 1), d). Each moves every input once, in any order.
 
-    Starts are stratified, and steps are of a quarter to three quarters. With an even number of `levels`, points
-    lie on their middles and every step is a half, which can step right over a periodic or symmetric effect.
+    Starts are stratified, and steps are of a quarter to three quarters. With an even number of `levels`,
+    points lie on their middles and every step is a half, which can step right over a periodic or symmetric
+    effect.
     """
     if levels is not None and (levels < 2 or levels % 2):
         raise InputError(f"Morris's design needs an even number of levels, not {levels}.")

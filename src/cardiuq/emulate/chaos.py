@@ -111,7 +111,7 @@ def validated(
     resolution: float = 0.0,
     rarity: float = 0.05,
 ) -> Emulator:
-    """Return the emulator that an expansion's refits justify. One fold, up to 100 runs, counts as held out."""
+    """Return the emulator that an expansion's refits justify. Up to 100 runs of a fold are held out."""
     latent, floor = warp.forward(y), latent_floor(y, warp, with_rounding(resolution, y))
     predictor = ExpansionPredictor(x, latent, expansion)
     (mean, variance), factors = predictor.leave_one_out(), LocalError.of(predictor, floor).from_others()

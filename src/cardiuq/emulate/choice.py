@@ -34,7 +34,8 @@ def fit_best(
 ) -> Emulator:
     """Return an emulator of the `kind` or, with `auto`, the usable one of greater `merit`.
 
-    With no `kernel`, a rough and a smooth one are tried. The other arguments are those of `fit_emulator` and `fit_chaos`.
+    With no `kernel`, a rough and a smooth one are tried. The other arguments are those of `fit_emulator` and
+    `fit_chaos`.
     """
     fitted = []
     if kind != "pce":

@@ -22,7 +22,7 @@ MOST_NODES = 100_000
 
 @dataclass(frozen=True, eq=False)
 class _Grid:
-    """A tensor rule with `degrees + 1` nodes in each input: its `weight` in the sum, and its nodes' `rows`."""
+    """A tensor rule with `degrees + 1` nodes in each input, its `weight` in the sum and its nodes' `rows`."""
 
     degrees: IntArray
     weight: int
@@ -32,8 +32,9 @@ class _Grid:
 class Quadrature:
     """A rule that recovers any polynomial of `degree` exactly: in each input, or if `sparse` in total.
 
-    `nodes` is (n_nodes, n_inputs). Smolyak's rule is a signed sum of small tensor rules. Each projects only on
-    the terms that it resolves, since one sparse rule for all terms would alias them (Conrad and Marzouk 2013).
+    `nodes` is (n_nodes, n_inputs). Smolyak's rule is a signed sum of small tensor rules. Each projects only
+    on the terms that it resolves, since one sparse rule for all terms would alias them (Conrad and Marzouk
+    2013).
     """
 
     def __init__(self, polynomials: Polynomials, degree: int, *, sparse: bool) -> None:

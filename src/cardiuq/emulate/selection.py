@@ -2,7 +2,8 @@
 
 Terms join one at a time, each the one that most lowers the residual (orthogonal least squares), and the path
 is cut where the corrected leave-one-out error is least (Chapelle, Vapnik and Bengio 2002). The best of many
-candidates always looks good by chance, so each also pays the logarithm of its rank in an order of plausibility.
+candidates always looks good by chance, so each also pays the logarithm of its rank in an order of
+plausibility.
 """
 
 from __future__ import annotations
@@ -124,7 +125,7 @@ def _degree_within(n_inputs: int, n_terms: int, highest: int) -> int:
 def _candidates(
     table: FloatArray, kept: IntArray, low: IntArray, weight: FloatArray, limit: int
 ) -> Candidates:
-    """Return the most plausible terms: those of low degree, in few inputs, and in inputs of great `weight`."""
+    """Return the most plausible terms: of low degree, in few inputs, and in inputs of great `weight`."""
     n_inputs = kept.shape[1]
     rarity = np.log(weight.sum() / weight) / 2 + 0.5
     leading = np.eye(n_inputs, dtype=np.int64)[np.argsort(rarity, kind="stable")[:20]]
@@ -154,7 +155,7 @@ def _striking(table: FloatArray, residual: FloatArray, terms: IntArray) -> IntAr
 
 
 def _loss(residual: FloatArray, leverage: FloatArray, size: int, trace: float, floor: float) -> float:
-    """Return n log of the corrected leave-one-out error. `trace` is that of the inverse of the Gram matrix."""
+    """Return n log of the corrected leave-one-out error. `trace` is that of the inverse Gram matrix."""
     n, left_out = len(residual), residual / np.maximum(1 - leverage, 1e-12)
     return n * float(np.log((left_out @ left_out + floor) * (1 + trace) / (n - size)))
 

@@ -36,8 +36,9 @@ def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence
     - `held_out_errors` and `pivoted_errors`, also over `held_out`; `mahalanobis`, which should be near the
       number of held-out runs; and its one-sided `p_value`.
     - `locality`, the share of the variance that follows the errors of nearby runs.
-    - For a Gaussian process, `nugget`, and `axes`, also over `parameter` and `axis`: the combinations of scaled
-      parameters that each have a `length_scale`. Unless it was turned, they are the parameters themselves.
+    - For a Gaussian process, `nugget`, and `axes`, also over `parameter` and `axis`: the combinations of
+      scaled parameters that each have a `length_scale`. Unless it was turned, they are the parameters
+      themselves.
     - For a chaos, `coefficient`, also over `term`, and each term's `degree` in each `parameter`.
 
     The other variables rebuild the emulators.

@@ -12,7 +12,7 @@ from cardiuq.gp.model import Factors, Hyperparameters, Trend
 from cardiuq.gp.threads import one_thread
 
 _LEAST_NUGGET = 1e-9
-"""The variance is a quadratic form in the inverse correlation matrix, which a smaller nugget leaves no digits."""
+"""A smaller nugget leaves no digits in the variance, a quadratic form in the inverse correlation matrix."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def normal_moments(
     correlation = np.exp(-_pairs(u, np.ones(len(s)), np.ones(len(s))) / 2)
     factors = Factors.of(correlation, hyperparameters.nugget, trend(x), y - level)
 
-    # The means and covariances, over the inputs, of the correlations k with the runs and of the trend's basis h.
+    # Means and covariances, over the inputs, of the correlations k with the runs and the trend's basis h.
     k_mean = np.exp(-(np.log1p(s).sum() + u**2 @ (1 / (1 + s))) / 2)
     excess = np.log1p(s**2 / (1 + 2 * s)).sum() - _pairs(u, s**2 / (1 + s) / (1 + 2 * s), s / (1 + 2 * s))
     kk = np.outer(k_mean, k_mean) * np.expm1(np.minimum(excess / 2, 700))

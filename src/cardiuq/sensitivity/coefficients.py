@@ -14,7 +14,8 @@ MORRIS = ("mu", "mu_star", "sigma")
 def regression_coefficients(x: FloatArray, y: FloatArray) -> tuple[dict[str, Estimate], float]:
     """Return each of `REGRESSION`, and the R^2 of the linear fit, for independent finite runs.
 
-    The intervals come from leaving out each of up to 50 blocks of runs, so they assume no model of the errors.
+    The intervals come from leaving out each of up to 50 blocks of runs, so they assume no model of the
+    errors.
     """
     blocks = np.array_split(np.column_stack([x, y]), min(len(y), 50))
     ranks = _ranks(np.vstack(blocks))
@@ -58,7 +59,7 @@ def _jackknifed(values: FloatArray) -> Estimate:
 
 
 def elementary_effects(unit: FloatArray, y: FloatArray) -> FloatArray:
-    """Return each trajectory's change in the output for each unit of each input's probability, (r, n_inputs)."""
+    """Return each trajectory's change in output per unit of each input's probability, (r, n_inputs)."""
     d = unit.shape[1]
     steps = np.diff(unit.reshape(-1, d + 1, d), axis=1)
     when = np.abs(steps).argmax(axis=1)
@@ -67,7 +68,7 @@ def elementary_effects(unit: FloatArray, y: FloatArray) -> FloatArray:
 
 
 def morris_measures(effects: FloatArray) -> dict[str, Estimate]:
-    """Return each of `MORRIS`: the effects' mean, mean size and standard deviation. NaN is a missing effect."""
+    """Return each of `MORRIS`: the effects' mean, mean size and standard deviation. NaN is a gap."""
     count = np.isfinite(effects).sum(axis=0)
 
     def mean(values: FloatArray) -> Estimate:

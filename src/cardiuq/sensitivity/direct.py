@@ -1,9 +1,9 @@
 """Sobol indices from the values of a function on Saltelli's design.
 
-With a and b independent points, let p_i = f(a) - f(a with input i from b) and q_i = f(b with i from a) - f(b).
-Then the variance due to input i alone is E[p_i q_i] / 2, that which involves it is E[p_i^2 + q_i^2] / 4, and that
-due to i and j together is -E[p_i q_j]. Only differences enter, so the errors of small indices are small, and
-no first-order index exceeds its total (Azzini, Mara and Rosati 2021).
+With a and b independent points, let p_i = f(a) - f(a with input i from b) and q_i = f(b with i from a) -
+f(b). Then the variance due to input i alone is E[p_i q_i] / 2, that which involves it is E[p_i^2 + q_i^2] /
+4, and that due to i and j together is -E[p_i q_j]. Only differences enter, so the errors of small indices are
+small, and no first-order index exceeds its total (Azzini, Mara and Rosati 2021).
 """
 
 from __future__ import annotations
@@ -88,7 +88,8 @@ def without_diagonal(pairs: Estimate) -> Estimate:
 def sampled_main_effects(values: FloatArray, base: FloatArray) -> Estimate:
     """Return the mean output, (n_inputs, n_levels), in the interval about each level. `base` is (n, 2 d).
 
-    Given input i of a, the mean of p_i and of q_i is its main effect less the overall mean; likewise -p_i for b.
+    Given input i of a, the mean of p_i and of q_i is its main effect less the overall mean; likewise -p_i for
+    b.
     """
     p, q = _differences(np.where(np.isfinite(values), values, np.nan))
     change, rows = np.vstack([p + q, -p - q]) / 2, []

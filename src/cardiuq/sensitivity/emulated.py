@@ -5,9 +5,10 @@ squared norm of a projection P:
 
     |P f|^2 = |P m|^2 + 2 <P m, r> + |P r|^2
 
-The first term is known. The second is a mean over the inputs, whose size is seen in the errors on unseen runs.
-The third is a share of the mean square error: the emulator estimates the share, and the interval allows for
-that estimate being poor. Indices of m alone would miss both, and overstate whatever the emulator captures.
+The first term is known. The second is a mean over the inputs, whose size is seen in the errors on unseen
+runs. The third is a share of the mean square error: the emulator estimates the share, and the interval allows
+for that estimate being poor. Indices of m alone would miss both, and overstate whatever the emulator
+captures.
 """
 
 from __future__ import annotations
@@ -35,8 +36,8 @@ from cardiuq.sensitivity.direct import LEVELS, Indices, sampled_indices, width, 
 class Evidence:
     """The three terms. Vectors run over the whole variance, each first-order part, then each total part.
 
-    `effects` is P m at each run, (n, 2 d + 1), and `errors` is r there. `shares` are those of |r|^2. `pairs` and
-    `pair_shares` are (d, d). `sampled` holds the indices of m, if they have a sampling error.
+    `effects` is P m at each run, (n, 2 d + 1), and `errors` is r there. `shares` are those of |r|^2. `pairs`
+    and `pair_shares` are (d, d). `sampled` holds the indices of m, if they have a sampling error.
     """
 
     mean: float
@@ -74,7 +75,7 @@ class Evidence:
         return Indices(single[:d], single[d:], without_diagonal(paired), self.mean, variance, unexplained)
 
     def main_effects(self, curves: FloatArray) -> Estimate:
-        """Give (n_inputs, n_levels) curves the error of a quartic fitted to the errors, and their share of r."""
+        """Give (n_inputs, n_levels) curves the error of a quartic fitted to r, and their share of r."""
         leverage = np.polynomial.legendre.legvander(2 * LEVELS - 1, 4) ** 2 @ (2 * np.arange(5) + 1)
         share = leverage / len(self.errors) + self.shares[1 : len(curves) + 1, None]
         return Estimate.around(curves, Z * np.sqrt(np.mean(self.errors**2) * share))
@@ -111,7 +112,8 @@ def _pair_sums(terms: IntArray, squares: FloatArray) -> FloatArray:
 def _doubts(expansion: Expansion) -> FloatArray:
     """Return weights on the terms, summing to 1, that stand for the make-up of the error.
 
-    The terms on which the refits disagree are those most like the ones left out. A quadrature has only its last.
+    The terms on which the refits disagree are those most like the ones left out. A quadrature has only its
+    last.
     """
     degrees = expansion.terms.sum(axis=1)
     if len(expansion.refits) > 1:
@@ -126,7 +128,7 @@ def _doubts(expansion: Expansion) -> FloatArray:
 def from_coefficients(
     expansions: Sequence[Expansion], patterns: FloatArray, x: FloatArray, y: FloatArray
 ) -> Iterator[Evidence]:
-    """Yield the evidence for each column of (n, m) `y`, which is the expansions times (n_expansions, m) patterns.
+    """Yield the evidence for each column of (n, m) `y`: the expansions times (n_expansions, m) patterns.
 
     Each run meets only the refit that did not see it, so the second term can be estimated, and is added.
     """

@@ -27,7 +27,7 @@ _REDRAWS = (np.arange(64) + 0.5) / 64
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Carries the training `runs` to (n_samples, n_parameters) `points`. `fewest` runs must give an output."""
+    """Carries the training `runs` to (n_samples, n_parameters) `points`. An output needs `fewest` runs."""
 
     training: Training
     runs: Runs
@@ -117,7 +117,7 @@ class Predictor:
         return mean, np.outer(sd, sd) * (np.eye(len(sd)) if space.correlation is None else space.correlation)
 
     def traces(self, name: str) -> FloatArray:
-        """Return drawn traces, (n, n_times): the emulator's mean, plus its error on a run picked at random."""
+        """Return drawn traces, (n, n_times): the emulator's mean, plus its error on a random run."""
         values, rng = self.runs.traces[name].values, stream(self.training.seed, "draws", name)
         whole = np.isfinite(values).all(axis=1)
         if whole.sum() < FEWEST_RUNS or not self.training.judge_nodes(values).ok:

@@ -1,7 +1,7 @@
 """Propagation of uncertainty as pure seeded steps: `design`, then the simulator, then `analyse`.
 
-The inputs are the priors or, if they are given, `samples`: (m, n_parameters) draws from a region, a posterior or
-a table. Then only the space's names matter, and the samples keep whatever dependence they have.
+The inputs are the priors or, if they are given, `samples`: (m, n_parameters) draws from a region, a posterior
+or a table. Then only the space's names matter, and the samples keep whatever dependence they have.
 """
 
 from __future__ import annotations
@@ -100,7 +100,7 @@ def design(
     runs: Runs | None = None,
     samples: FloatArray | None = None,
 ) -> FloatArray:
-    """Return the points, (n, n_parameters), to simulate first or, in a later round, after all these `runs`."""
+    """Return the points, (n, n_parameters), to simulate first or, in a later round, after these `runs`."""
     check(space, settings, samples=samples)
     if settings.emulated:
         return _training(space, settings, seed, samples).design(runs)

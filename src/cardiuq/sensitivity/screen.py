@@ -18,7 +18,7 @@ _RARITY = 1e-3
 
 @dataclass(frozen=True)
 class Verdict:
-    """`status` is `OK`, or says why the output has no results. `reason` is for the reader, and may be empty."""
+    """`status` is `OK`, or says why the output has no results. `reason`, for the reader, may be empty."""
 
     status: str = OK
     reason: str = ""

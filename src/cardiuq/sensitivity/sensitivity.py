@@ -26,7 +26,7 @@ def fewest_runs(space: ParameterSpace) -> int:
 
 
 def _batch(space: ParameterSpace, settings: SensitivitySettings) -> tuple[int, int, int]:
-    """With no emulator, return the runs that come together, and the fewest and the default number of batches."""
+    """With no emulator, return the runs in a batch, and the fewest and the default number of batches."""
     if settings.method == "morris":
         return len(space) + 1, 4, 40
     if settings.method == "sobol":
@@ -70,7 +70,7 @@ def count(space: ParameterSpace, settings: SensitivitySettings) -> int:
 def design(
     space: ParameterSpace, settings: SensitivitySettings, seed: int, runs: Runs | None = None
 ) -> FloatArray:
-    """Return the points, (n, n_parameters), to simulate first or, in a later round, after all these `runs`."""
+    """Return the points, (n, n_parameters), to simulate first or, in a later round, after these `runs`."""
     check(space, settings)
     if settings.emulated:
         return Training(space, settings, seed).design(runs)

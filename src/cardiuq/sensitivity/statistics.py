@@ -29,8 +29,8 @@ Feature = Callable[[FloatArray], FloatArray]
 class Doubt:
     """What is known of the error of a sample that was drawn from an emulator.
 
-    `centres` are its predictions at the samples, before its error was drawn. `simulated` (n,) are the runs, and
-    `redrawn` (n, k) are draws for each from an emulator that had not seen it. With no such runs, n is 0.
+    `centres` are its predictions at the samples, before its error was drawn. `simulated` (n,) are the runs,
+    and `redrawn` (n, k) are draws for each from an emulator that had not seen it. With no such runs, n is 0.
     If all runs gave one value, `agreeing` is their number.
     """
 
@@ -42,9 +42,9 @@ class Doubt:
     def error(self, feature: Feature, values: FloatArray) -> float:
         """Return the standard error, due to the emulator, in the mean of a feature of the sample's `values`.
 
-        By the emulator's own account, its errors average out over as many places as it has runs, unless so few
-        samples are in doubt that they could all be wrong together. The runs give a second opinion: how far,
-        and how surely, the same mean is off on them. The largest counts.
+        By the emulator's own account, its errors average out over as many places as it has runs, unless so
+        few samples are in doubt that they could all be wrong together. The runs give a second opinion: how
+        far, and how surely, the same mean is off on them. The largest counts.
         """
         known = np.isfinite(values)
         change, n = feature(values[known]) - feature(self.centres[known]), len(self.simulated)
@@ -58,7 +58,7 @@ class Doubt:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One output at the samples, NaN where it is expected to fail, and everywhere unless the verdict is ok."""
+    """One output at the samples: NaN where it is expected to fail, and all NaN unless the verdict is ok."""
 
     values: FloatArray
     verdict: Verdict = field(default_factory=Verdict)
@@ -72,7 +72,8 @@ class Prediction:
 class Sample:
     """One output's values, in groups, with NaN for failures. Statistics are of the others, at least two.
 
-    Groups of a design are independent. Those of given samples are consecutive, which allows for a chain's memory.
+    Groups of a design are independent. Those of given samples are consecutive, which allows for a chain's
+    memory.
     """
 
     values: FloatArray
