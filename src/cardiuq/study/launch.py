@@ -14,6 +14,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from cardiuq.config.document import LocatedError
 from cardiuq.core.files import require_space
+from cardiuq.core.launcher import available_cores
 from cardiuq.store.layout import Layout
 from cardiuq.study.bundle import bundle_folder, find_profile
 from cardiuq.study.driver import LAUNCHER, hold_folder

@@ -222,7 +222,7 @@ class Bench:
 
 
 def twin_frames(experiment: Experiment, fresh: Tissue) -> Iterator[Samples]:
-    """Yield the frames of each perturbed copy of the run that starts as `fresh`. Raise `Missing` if one fails."""
+    """Yield the frames of each perturbed copy of the run that starts as `fresh`, or raise `Missing`."""
     perturb = experiment.plan.protocol.perturb
     assert perturb is not None
     trunk = experiment.start(fresh)

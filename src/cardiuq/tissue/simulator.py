@@ -164,7 +164,7 @@ class TissueSimulator:
         self._ask("maps", point=np.asarray(point, dtype=float).tolist(), path=str(path.absolute()), **filming)
 
     def resolution(self, point: FloatArray) -> dict[str, float]:
-        """Return the first protocol's `dt_ms` and `speed_ratio`, or nothing if its tissue cannot be set up."""
+        """Return the first protocol's `dt_ms` and `speed_ratio`, or nothing if it cannot be set up."""
         return self._ask("resolution", point=np.asarray(point, dtype=float).tolist())
 
     def answer(self, request: Mapping[str, Any], comm: Any = None) -> dict[str, Any]:
