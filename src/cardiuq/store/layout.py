@@ -80,6 +80,27 @@ class Layout:
     def result(self, analysis: str) -> Path:
         return self.root / f"{analysis}.nc"
 
+    @staticmethod
+    def calibration_folder(model: str | None) -> str:
+        """Here and below, `model` names one in a comparison, or is None for the study's own."""
+        return f"comparison/posteriors/{model}" if model else "calibration"
+
+    @staticmethod
+    def posterior_name(model: str | None) -> str:
+        return f"comparison/posteriors/{model}.nc" if model else "posterior.nc"
+
+    @staticmethod
+    def prediction_part(model: str | None) -> str:
+        return f"comparison/predictions/{model}" if model else "prediction"
+
+    @staticmethod
+    def prediction_name(model: str | None) -> str:
+        return f"{Layout.prediction_part(model)}.nc"
+
+    def progress(self, folder: str) -> Path:
+        """How far a loop has come, while it lasts."""
+        return self.root / folder / "progress.json"
+
     def details(self, analysis: str) -> Path:
         return self.root / analysis / "details.nc"
 
@@ -171,6 +192,10 @@ class Layout:
     @property
     def nroy(self) -> Path:
         return self.root / "nroy.nc"
+
+    @property
+    def maps(self) -> Path:
+        return self.root / "maps.nc"
 
     @property
     def projections(self) -> Path:

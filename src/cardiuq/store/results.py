@@ -25,6 +25,7 @@ from cardiuq.store.netcdf import read_dataset
 from cardiuq.store.spec import Spec
 
 if TYPE_CHECKING:
+    from cardiuq.calibrate.bayes.result import Analysis as Drawn
     from cardiuq.calibrate.region import Region
     from cardiuq.sensitivity.analysis import Analysis
 
@@ -108,6 +109,12 @@ class Results:
         return None if empty else read_dataset(self.layout.nroy)
 
     @cached_property
+    def maps(self) -> xr.Dataset:
+        """The maps and frames of one run of tissue."""
+        self.summary_of("maps")
+        return read_dataset(self.layout.maps)
+
+    @cached_property
     def projections(self) -> xr.Dataset:
         """The data of the pair plots; see `calibrate.projections.pair_projections`."""
         return read_dataset(self.layout.projections)
@@ -144,6 +151,50 @@ class Results:
         """`dataset` is sensitivity.nc; there are also `traces`, `emulators` and `summary`."""
         return self._analysis("sensitivity")
 
+    @cached_property
+    def calibration(self) -> Drawn:
+        """posterior.nc. Here and in the five below, `groups` has the file's datasets, and there is a `summary`."""
+        return self._drawn("calibration", self.layout.posterior_name(None))
+
+    @cached_property
+    def prediction(self) -> Drawn:
+        return self._drawn("prediction")
+
+    @cached_property
+    def comparison(self) -> Drawn:
+        return self._drawn("comparison")
+
+    @cached_property
+    def population(self) -> Drawn:
+        return self._drawn("population")
+
+    @cached_property
+    def hierarchical(self) -> Drawn:
+        return self._drawn("hierarchical")
+
+    @cached_property
+    def assimilation(self) -> Drawn:
+        return self._drawn("assimilation")
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The calibration's draws, over `chain` and `draw`."""
+        return self.calibration.posterior
+
+    @cached_property
+    def calibrations(self) -> dict[str, Drawn]:
+        """That of each model in the comparison, the study's own first."""
+        section = self.section("comparison")
+        rivals = {name: self._drawn("comparison", Layout.posterior_name(name)) for name in section["models"]}
+        return {section["name"]: self.calibration, **rivals}
+
+    @cached_property
+    def predictions(self) -> dict[str, Drawn]:
+        """Likewise."""
+        section = self.section("comparison")
+        rivals = {name: self._drawn("prediction", Layout.prediction_name(name)) for name in section["models"]}
+        return {section["name"]: self.prediction, **rivals}
+
     def section(self, analysis: str) -> dict[str, Any]:
         """Return an analysis's settings, with every default filled in."""
         self._require(analysis)
@@ -166,6 +217,12 @@ class Results:
 
         self._require(name)
         return read_analysis(self.layout, name)
+
+    def _drawn(self, analysis: str, file: str = "") -> Drawn:
+        from cardiuq.store.posterior_files import read_result
+
+        self._require(analysis)
+        return read_result(self.layout.root / file if file else self.layout.result(analysis))
 
     def _require(self, analysis: str) -> None:
         if analysis not in self.spec.analyses:
