@@ -20,6 +20,7 @@ from cardiuq.emulate.emulator import (
 from cardiuq.emulate.expansion import Expansion, ExpansionPredictor
 from cardiuq.emulate.local import LOCALITIES, LocalError, blended
 from cardiuq.emulate.polynomials import Polynomials
+from cardiuq.emulate.product import better_product
 from cardiuq.emulate.selection import dense_search, sparse_search
 from cardiuq.emulate.validation import HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
@@ -50,14 +51,17 @@ def fit_expansion(
     level, size = y.mean(), np.ptp(y) or 1.0
     standard = (y - level) / size
     candidates, path = (sparse_search if sparse else dense_search)(polynomials, x, standard, degree)
-    refits = np.zeros((fold.max() + 1, len(candidates.terms)))
+    terms, refits = candidates.terms, np.zeros((fold.max() + 1, len(candidates.terms)))
     for index, row in enumerate(refits):
         refit = candidates.fit(standard, np.flatnonzero(fold != index))
         row[refit.chosen] = refit.coefficients
+    if sparse and degree is None and not path.exact:
+        error = np.mean((standard - np.einsum("ij,ji->i", refits[fold], candidates.values)) ** 2)
+        terms, refits = better_product(polynomials, x, standard, fold, error) or (terms, refits)
     fits = size * np.vstack([refits.mean(axis=0) if sparse else path.coefficients, refits])
     fits[:, 0] += level
     used = fits.any(axis=0) | (np.arange(fits.shape[1]) == 0)
-    return Expansion(polynomials, candidates.terms[used], fits[0, used], fits[1:, used], fold)
+    return Expansion(polynomials, terms[used], fits[0, used], fits[1:, used], fold)
 
 
 @one_thread()

@@ -77,6 +77,9 @@ class ExpansionPredictor:
         self._usual = np.flatnonzero(
             (expansion.refits != 0).mean(axis=0) > 0.5 if len(expansion.refits) > 1 else []
         )
+        if len(self._usual) > 0.8 * len(x):  # A multiplied-out product, whose terms are far from free.
+            largest = np.argsort(-np.abs(expansion.coefficients), kind="stable")
+            self._usual = np.union1d(0, largest[: len(x) // 5])
         usual = values[self._usual]
         spread, axes = np.linalg.eigh(usual @ usual.T)
         self._whitening = (axes / np.sqrt(np.maximum(spread, 1e-14 * len(x)))).T
