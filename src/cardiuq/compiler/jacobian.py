@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from cardiuq.compiler.graph import CONDITIONS, Node, Value, reachable
 
 Matrix = Mapping[tuple[int, int], Node]
+LARGEST_EXPONENTIAL = 1e290
 
 # The derivative of y = op(x). An overflowed exponential is capped, so that a saturated sigmoid has
 # slope 0 and not 0 * inf.
 _SLOPES: dict[str, Callable[[Node, Node], Value]] = {
     "recip": lambda x, y: -(y * y),
-    "exp2": lambda x, y: math.log(2) * y.capped(1e290),
+    "exp2": lambda x, y: math.log(2) * y.capped(LARGEST_EXPONENTIAL),
     "log2": lambda x, y: math.log2(math.e) / x,
     "sqrt": lambda x, y: 0.5 / y,
     "abs": lambda x, y: (x < 0.0).select(-1.0, 1.0),

@@ -56,10 +56,11 @@ def _polynomial(builder: ir.IRBuilder, coefficients: Sequence[float], x: ir.Valu
 
 
 def _avx512(builder: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
-    all_lanes, current_rounding = ir.IntType(8)(-1), ir.IntType(32)(4)
-    return call(
-        builder, f"llvm.x86.avx512.mask.{name}.pd.512", *args, splat(0.0), all_lanes, current_rounding
-    )
+    """Call an instruction on a whole register of doubles or singles."""
+    real = args[0].type
+    all_lanes, current_rounding = ir.IntType(real.count)(-1), ir.IntType(32)(4)
+    name = f"llvm.x86.avx512.mask.{name}.{'pd' if real == REAL else 'ps'}.512"
+    return call(builder, name, *args, splat(0.0, real), all_lanes, current_rounding)
 
 
 def _clamp(builder: ir.IRBuilder, x: ir.Value, low: float, high: float) -> ir.Value:
@@ -73,7 +74,6 @@ def exp2(builder: ir.IRBuilder, x: ir.Value, *, avx512: bool) -> ir.Value:
     """Return 2^floor(x) times a polynomial in the fraction."""
     form, real = _format(x), x.type
     whole_numbers = ir.VectorType(ir.IntType(form.width), real.count)
-    avx512 = avx512 and real == REAL
     if avx512:
         round_down_quietly = ir.IntType(32)(9)
         fraction = _avx512(builder, "reduce", x, round_down_quietly)
@@ -99,7 +99,7 @@ def log2(builder: ir.IRBuilder, x: ir.Value, *, avx512: bool) -> ir.Value:
     """Write x as 2^k m with m in [0.75, 1.5), and take log2(m) from the series in z = (m - 1) / (m + 1)."""
     form, real = _format(x), x.type
     whole_numbers, point = ir.VectorType(ir.IntType(form.width), real.count), form.fraction_bits
-    if avx512 and real == REAL:
+    if avx512:
         three_quarters_to_three_halves, nan_if_negative = 3, 8
         m = _avx512(builder, "getmant", x, ir.IntType(32)(three_quarters_to_three_halves | nan_if_negative))
         k = builder.fsub(_avx512(builder, "getexp", x), _avx512(builder, "getexp", m))

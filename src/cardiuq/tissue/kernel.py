@@ -8,7 +8,7 @@ Lanes are combined only to say whether a block is near a front, and whether it c
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -16,8 +16,9 @@ from llvmlite import ir
 
 from cardiuq.compiler.emit import Writer, fast_functions
 from cardiuq.compiler.graph import Node
-from cardiuq.compiler.vector_math import intrinsic
+from cardiuq.compiler.vector_math import call, intrinsic
 from cardiuq.tissue.layout import NEIGHBOURS, PACE, PLACE, WEIGHTS
+from cardiuq.tissue.reaction import Loop
 
 _BYTE, _SMALL, _INDEX, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
 _FLUSH_DENORMALS = 0x8040
@@ -25,8 +26,8 @@ _FLUSH_DENORMALS = 0x8040
 # Addresses, then numbers. VOLTAGE and HISTORY are pairs, used in turn; the offsets of a grid come last.
 Argument = IntEnum(  # type: ignore[misc]
     "Argument",
-    "VOLTAGE VOLTAGE_ODD HISTORY HISTORY_ODD HELD ANCHOR MEMORY NEAR BLOCKS WEIGHTS OFFSETS PACE CONSTANTS "
-    "SCALARS CROSSED RATIO FIRST_OFFSET",
+    "VOLTAGE VOLTAGE_ODD HISTORY HISTORY_ODD HELD ANCHOR MEMORY NEAR BLOCKS WEIGHTS WINDOWS PICKS PACE "
+    "CONSTANTS SCALARS CROSSED RATIO FIRST_OFFSET",
     start=0,
 )
 Scalar = IntEnum("Scalar", "NEWEST LAST OLDEST ACTIVATION REPOLARISATION CALM", start=0)  # type: ignore[misc]
@@ -38,15 +39,14 @@ N_MODES = 4
 class Body:
     """The cell model's part of a step. Rows are those of its graph, where the voltage is row 0."""
 
-    rate: Node
-    stores: Mapping[int, Node]
+    values: Mapping[int, Node]
+    """The voltage's rate, the new values of some of `memory`, and those that `loops` list."""
+    loops: Sequence[Loop]
     memory: Sequence[int]
     """The rows that each block keeps."""
     constants: Sequence[int]
     """The rows that all blocks share. The last says how far ahead a held rate is extrapolated."""
     pace: int
-    slope: int
-    """The row of the last dV/dt."""
 
 
 def add_step(
@@ -62,14 +62,19 @@ def add_step(
     fast = fast_functions(module, real, avx512=avx512)
     function = ir.Function(module, ir.FunctionType(_INDEX, [_POINTER, _INDEX, _INDEX, _INDEX]), "step")
     function.attributes.add("nounwind")
-    _Step(function, body, real, fast).write(n_offsets, multirate)
+    _Step(function, body, real, fast, avx512).write(n_offsets, multirate)
 
 
 class _Step:
     def __init__(
-        self, function: ir.Function, body: Body, real: ir.VectorType, fast: Mapping[str, ir.Function]
+        self,
+        function: ir.Function,
+        body: Body,
+        real: ir.VectorType,
+        fast: Mapping[str, ir.Function],
+        avx512: bool,
     ) -> None:
-        self.function, self.body, self.real, self.fast = function, body, real, fast
+        self.function, self.body, self.real, self.fast, self.avx512 = function, body, real, fast, avx512
         self.b = b = ir.IRBuilder(function.append_basic_block())
         self.lanes = real.count
         odd = b.and_(function.args[1], _INDEX(1))
@@ -87,6 +92,8 @@ class _Step:
             for k in range(n_offsets or 0)
         ]
         meeting = b.icmp_signed("==", b.urem(step, self.number(Argument.RATIO)), _INDEX(0))
+        steady = None if multirate else self.constants(_INDEX(N_MODES - 1))
+        early = {row: steady(row) for row in self.body.constants} if steady else {}
         entry, loop, after = b.block, b.append_basic_block(), b.append_basic_block()
         b.cbranch(b.icmp_signed("<", first, last), loop, after)
         b.position_at_end(loop)
@@ -96,7 +103,7 @@ class _Step:
         if multirate:
             reaction = self.held_reaction(block, voltage, previous, meeting)
         else:
-            reaction = self.react(block, voltage, previous, _INDEX(N_MODES - 1))
+            reaction = self.react(block, voltage, early.__getitem__)
         if n_offsets is None:
             rate = b.fadd(self.gather_diffusion(block, place, voltage), reaction)
         else:
@@ -124,23 +131,46 @@ class _Step:
             self.control("ldmxcsr", restore)
         b.ret(total)
 
-    def react(self, block: ir.Value, voltage: ir.Value, previous: ir.Value, mode: ir.Value) -> ir.Value:
+    def react(self, block: ir.Value, voltage: ir.Value, constant: Callable[[int], ir.Value]) -> ir.Value:
         """Advance the block's states, and return the rate that the currents give to the voltage."""
         b, body = self.b, self.body
         memory = self.address(self.at[Argument.MEMORY], b.mul(block, _INDEX(len(body.memory))))
-        constants = self.constants(mode)
+
+        known = {0: voltage}
 
         def read(number: int) -> ir.Value:
-            if number in (0, body.slope):
-                return previous if number else voltage
+            if number in known:
+                return known[number]
             if number == body.pace:
                 return self.load(self.at[Argument.PACE], self.column(block, PACE))
-            base, rows = (memory, body.memory) if number in body.memory else (constants, body.constants)
-            return self.load(base, _INDEX(rows.index(number)))
+            if number in body.memory:
+                return self.load(memory, _INDEX(body.memory.index(number)))
+            return constant(number)
 
-        writer = Writer(b, [body.rate, *body.stores.values()], read, self.fast)
-        writer.store(body.stores, lambda number: self.address(memory, _INDEX(body.memory.index(number))))
-        return writer.compute(body.rate)
+        writer = Writer(b, body.values.values(), read, self.fast)
+        for loop in body.loops:
+            self.repeat(loop, writer, known)
+        stores = {number: value for number, value in body.values.items() if number in body.memory}
+        writer.store(stores, lambda number: self.address(memory, _INDEX(body.memory.index(number))))
+        return writer.compute(body.values[0])
+
+    def repeat(self, loop: Loop, writer: Writer, known: dict[int, ir.Value]) -> None:
+        """Write a loop, and add its rows to those `known`."""
+        b, values = self.b, self.body.values
+        starts = [writer.compute(values[number]) for number in loop.starts]
+        before, again, after = b.block, b.append_basic_block(), b.append_basic_block()
+        b.branch(again)
+        b.position_at_end(again)
+        known |= {number: b.phi(self.real) for number in loop.variables}
+        updates = [writer.compute(values[number]) for number in loop.updates]
+        for number, start, update in zip(loop.variables, starts, updates, strict=True):
+            known[number].add_incoming(start, before)
+            known[number].add_incoming(update, again)
+        b.cbranch(self.any(b.fcmp_ordered(">", updates[-1], self.real(None))), again, after).set_weights(
+            [1, 99]
+        )
+        b.position_at_end(after)
+        known |= zip(loop.results, updates, strict=True)
 
     def held_reaction(
         self, block: ir.Value, voltage: ir.Value, previous: ir.Value, meeting: ir.Value
@@ -163,8 +193,8 @@ class _Step:
                 b.store(b.zext(decision, _BYTE), flag)
             near = self.merge((was_near, undecided), (decision, decided))
             mode = b.add(b.shl(b.zext(was_near, _INDEX), _INDEX(1)), b.zext(near, _INDEX))
-            rate = self.react(block, voltage, previous, mode)
-            ahead = self.load(self.constants(mode), _INDEX(len(self.body.constants) - 1))
+            constant = self.constants(mode)
+            rate, ahead = self.react(block, voltage, constant), constant(self.body.constants[-1])
             fresh = self.fma(ahead, b.fsub(rate, anchor), rate)
             b.store(fresh, held_at)
             b.store(b.select(meeting, rate, anchor), anchor_at)
@@ -191,12 +221,7 @@ class _Step:
         b.branch(loop)
         b.position_at_end(loop)
         row, total = b.phi(_INDEX), b.phi(self.real)
-        offsets = b.gep(self.at[Argument.OFFSETS], [b.mul(row, _INDEX(self.lanes))], source_etype=_SMALL)
-        there = self.real(ir.Undefined)
-        for lane in range(self.lanes):
-            offset = b.load(b.gep(offsets, [_INDEX(lane)], source_etype=_SMALL), typ=_SMALL)
-            value = b.load(b.gep(base, [offset], source_etype=self.real.element), typ=self.real.element)
-            there = b.insert_element(there, value, _SMALL(lane))
+        there = self.pick(base, row)
         more = self.fma(self.load(self.at[Argument.WEIGHTS], row), b.fsub(there, voltage), total)
         following = b.add(row, _INDEX(1))
         for phi, start, then in ((row, first, following), (total, self.real(None), more)):
@@ -206,12 +231,37 @@ class _Step:
         b.position_at_end(after)
         return more
 
+    def pick(self, base: ir.Value, row: ir.Value) -> ir.Value:
+        """Return the voltage of each lane's neighbour in a row."""
+        b, element, lanes = self.b, self.real.element, self.lanes
+        offset = b.load(b.gep(self.at[Argument.WINDOWS], [row], source_etype=_SMALL), typ=_SMALL)
+        window = b.gep(base, [offset], source_etype=element)
+        picks = b.gep(self.at[Argument.PICKS], [b.mul(row, _INDEX(lanes))], source_etype=_BYTE)
+        if self.avx512:
+            low, high = (self.load_at(window, _INDEX(start)) for start in (0, lanes))
+            narrow = b.load(picks, typ=ir.VectorType(_BYTE, lanes))
+            wide = b.zext(narrow, ir.VectorType(ir.IntType(512 // lanes), lanes))
+            return call(b, f"llvm.x86.avx512.vpermi2var.{'pd' if lanes == 8 else 'ps'}.512", low, wide, high)
+        there = self.real(ir.Undefined)
+        for lane in range(lanes):
+            pick = b.zext(b.load(b.gep(picks, [_INDEX(lane)], source_etype=_BYTE), typ=_BYTE), _INDEX)
+            value = b.load(b.gep(window, [pick], source_etype=element), typ=element)
+            there = b.insert_element(there, value, _SMALL(lane))
+        return there
+
     def note_crossing(self, block: ir.Value, count: ir.Value, old: ir.Value, new: ir.Value) -> ir.Value:
+        """List the block and a bit for each lane that crossed, if any did."""
         b, up, down = self.b, self.scalars[Scalar.ACTIVATION], self.scalars[Scalar.REPOLARISATION]
         rises = b.and_(b.fcmp_ordered("<", old, up), b.fcmp_ordered(">=", new, up))
         falls = b.and_(b.fcmp_ordered(">=", old, down), b.fcmp_ordered("<", new, down))
-        b.store(b.trunc(block, _SMALL), b.gep(self.at[Argument.CROSSED], [count], source_etype=_SMALL))
-        return b.add(count, b.zext(self.any(b.or_(rises, falls)), _INDEX))
+        crossing, before = b.or_(rises, falls), b.block
+        with b.if_then(self.any(crossing), likely=False):
+            bits = b.zext(b.bitcast(crossing, ir.IntType(self.lanes)), _SMALL)
+            for column, value in enumerate((b.trunc(block, _SMALL), bits)):
+                index = b.add(b.shl(count, _INDEX(1)), _INDEX(column))
+                b.store(value, b.gep(self.at[Argument.CROSSED], [index], source_etype=_SMALL))
+            more, listed = b.add(count, _INDEX(1)), b.block
+        return self.merge((count, before), (more, listed))
 
     def flush_denormals(self) -> ir.Value | None:
         """The foot of a front decays through the denormals, which x86 is slow at. Return the old setting."""
@@ -229,8 +279,11 @@ class _Step:
         signature = ir.FunctionType(ir.VoidType(), [pointer.type])
         self.b.call(module.globals.get(name) or ir.Function(module, signature, name), [pointer])
 
-    def constants(self, mode: ir.Value) -> ir.Value:
-        return self.address(self.at[Argument.CONSTANTS], self.b.mul(mode, _INDEX(len(self.body.constants))))
+    def constants(self, mode: ir.Value) -> Callable[[int], ir.Value]:
+        """Return what loads a row of a mode's constants."""
+        rows = self.body.constants
+        table = self.address(self.at[Argument.CONSTANTS], self.b.mul(mode, _INDEX(len(rows))))
+        return lambda number: self.load(table, _INDEX(rows.index(number)))
 
     def column(self, block: ir.Value, column: int) -> ir.Value:
         b = self.b

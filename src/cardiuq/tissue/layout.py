@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.tissue.domain import CHUNK, Operator
+from cardiuq.tissue.schedule import Stripe
 
 # The columns of the table of blocks: its first place in this rank's voltage, its first row of weights,
 # how many rows it has, and its row of stimulus.
@@ -35,15 +36,24 @@ class Border:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A slot is a lane of a block. The first `n_border_blocks` hold all that other ranks need."""
+    """A slot is a lane of a block."""
 
     n_places: int
     blocks: NDArray[np.int32]
-    n_border_blocks: int
+    numbers: IntArray
+    """Of each block, among all those of the domain."""
+    stripes: list[Stripe]
+    halo: int
+    """How many blocks away a neighbour can be."""
     nodes: NDArray[np.int32]
     """(n_blocks, lanes), with -1 in empty slots."""
     weights: NDArray
-    offsets: NDArray[np.int32]
+    offsets: list[int]
+    """On a grid, how far off the neighbour is for each of a block's rows of weights."""
+    windows: NDArray[np.int32]
+    """On a mesh, each row of weights is for neighbours within two vectors from this far off the block."""
+    picks: NDArray[np.uint8]
+    """Where in its window each lane's neighbour is."""
     borders: list[Border]
     fastest_per_ms: float
     n_nodes: int
@@ -92,7 +102,7 @@ def lay_out(
     halo = -(-operator.reach // lanes)
     cuts = _cuts(occupied, halo, n_ranks, even)
     rows, borders, size = _Rows(operator, lanes, dtype), [], 0
-    numbers, tables, on_border = [np.zeros(0, np.int64)], [np.zeros((0, 4), np.int32)], [np.zeros(0, bool)]
+    numbers, tables, stripes = [np.zeros(0, np.int64)], [np.zeros((0, 4), np.int32)], []
     for stripe, (first, last) in list(enumerate(pairwise(cuts)))[rank::n_ranks]:
         start, stop, width = size + halo * lanes, size + (halo + last - first) * lanes, halo * lanes
         left, right = stripe > 0, stripe < len(cuts) - 2
@@ -108,17 +118,19 @@ def lay_out(
         table[:, PLACE] = start + (own - first) * lanes
         numbers.append(own)
         tables.append(table)
-        on_border.append((left & (own < first + halo)) | (right & (own >= last - halo)))
+        stripes.append(Stripe(first, last, left, right))
         size = stop + width
-    border = np.concatenate(on_border)
-    order = np.argsort(~border, kind="stable")
     return Layout(
-        size,
-        np.concatenate(tables)[order],
-        int(border.sum()),
-        nodes[np.concatenate(numbers)[order]],
+        size + 2 * lanes,  # The last window may overhang.
+        np.concatenate(tables),
+        np.concatenate(numbers),
+        stripes,
+        halo,
+        nodes[np.concatenate(numbers)],
         _joined(rows.weights),
-        _joined(rows.offsets),
+        [] if operator.fixed_offsets is None else operator.fixed_offsets.tolist(),
+        np.concatenate(rows.windows),
+        _joined(rows.picks),
         borders,
         rows.fastest,
         n_nodes,
@@ -138,12 +150,12 @@ def _cuts(occupied: NDArray[np.bool_], halo: int, n_ranks: int, even: bool) -> l
 
 
 class _Rows:
-    """Gathers the vectors of weights, and on a mesh of offsets."""
+    """Gathers the vectors of weights, and on a mesh their windows."""
 
     def __init__(self, operator: Operator, lanes: int, dtype: DTypeLike) -> None:
         self.operator, self.lanes, self.dtype = operator, lanes, dtype
         self.weights: list[NDArray] = [np.zeros((0, lanes), dtype)]
-        self.offsets = [np.zeros((0, lanes), np.int32)]
+        self.windows, self.picks = [np.zeros(0, np.int32)], [np.zeros((0, lanes), np.uint8)]
         self.fastest = 0.0
 
     def add(self, first: int, last: int, occupied: NDArray[np.bool_]) -> NDArray[np.int32]:
@@ -159,14 +171,14 @@ class _Rows:
             weights = _in_blocks(weights.astype(self.dtype), lanes, 0)[occupied[start:stop]]
             table = np.zeros((len(weights), 4), np.int32)
             table[:, WEIGHTS] = sum(map(len, self.weights))
-            if self.operator.fixed_offsets is None:
+            if len(weights) and self.operator.fixed_offsets is None:
                 offsets = _in_blocks(offsets, lanes, 0)[occupied[start:stop]]
-                used = offsets.any(axis=2)
-                used[:, 0] = True
+                used, windows, picks, weights = _in_windows(offsets, weights)
                 table[:, NEIGHBOURS] = used.sum(axis=1)
                 table[:, WEIGHTS] += np.cumsum(table[:, NEIGHBOURS]) - table[:, NEIGHBOURS]
                 self.weights.append(weights[used])
-                self.offsets.append((offsets[used] + np.arange(lanes)).astype(np.int32))
+                self.windows.append(windows[used].astype(np.int32))
+                self.picks.append(picks[used].astype(np.uint8))
             elif len(weights):
                 # Blocks with equal weights share them, so that a uniform grid's stay in the nearest cache.
                 distinct, which = _distinct(weights.reshape(len(weights), -1))
@@ -174,6 +186,28 @@ class _Rows:
                 self.weights.append(weights[distinct].reshape(-1, lanes))
             tables.append(table)
         return np.concatenate(tables)
+
+
+def _in_windows(offsets: IntArray, weights: NDArray) -> tuple[NDArray, ...]:
+    """Regroup (n_blocks, k, lanes) into rows whose neighbours can all be picked from two vectors.
+
+    Each lane's offsets rise, and then are 0. Return which rows are used, and their windows, picks and weights.
+    """
+    n_blocks, _, lanes = offsets.shape
+    nowhere, padding = 2**40, ((0, 0), (0, 1), (0, 0))
+    places = np.pad(np.where(offsets, offsets + np.arange(lanes), nowhere), padding, constant_values=nowhere)
+    weights, taken = np.pad(weights, padding), np.zeros((n_blocks, 1, lanes), np.int64)
+    rows: list[tuple[NDArray, ...]] = []
+    while True:
+        place, weight = (np.take_along_axis(values, taken, axis=1) for values in (places, weights))
+        used = place.min(axis=2) < nowhere
+        if rows and not used.any():
+            return tuple(np.concatenate(parts, axis=1) for parts in zip(*rows, strict=True))
+        window = place.min(axis=2) * used
+        picks = place - window[..., None]
+        fits = picks < 2 * lanes
+        rows.append((used | (not rows), window, picks * fits, weight * fits))
+        taken += fits
 
 
 def _distinct(rows: NDArray) -> tuple[IntArray, IntArray]:

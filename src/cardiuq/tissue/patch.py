@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.tissue.domain import CHUNK, Values
-from cardiuq.tissue.kernel import N_MODES, Scalar
+from cardiuq.tissue.kernel import N_MODES, Argument, Scalar
 from cardiuq.tissue.layout import PACE, PLACE, Layout, aligned, aligned_copy
-from cardiuq.tissue.marching import LOG_SLACK, march
+from cardiuq.tissue.marching import LOG_SLACK, LOGGED, is_still, march
 from cardiuq.tissue.membrane import Membrane
 from cardiuq.tissue.ranks import Halos
 from cardiuq.tissue.recording import Recorder
+from cardiuq.tissue.schedule import RECEIVE, SEND, plan_round, steps_in_round
 from cardiuq.tissue.stepping import CALM, Steps
 
 
@@ -26,41 +27,64 @@ class Patch:
         self,
         membrane: Membrane,
         layout: Layout,
-        offsets: IntArray | None,
         steps: Steps,
         parameters: Sequence[Values],
         initial: Mapping[str, Values],
-        levels: tuple[float, float],
+        recorder: Recorder,
     ) -> None:
         self.membrane, self.layout, self.steps, self.step = membrane, layout, steps, 0
-        self.offsets = [] if offsets is None else offsets.tolist()
         self.function, dtype = membrane.code.address("step"), membrane.dtype
         slots = layout.nodes.shape
-        n_rows = len(membrane.states) - 1 + len(membrane.remainders) + sum(map(np.ndim, parameters))
         self.state: dict[str, NDArray] = {
             "voltage": aligned((2, layout.n_places), dtype),
             "history": aligned((2, *slots), dtype),
             "held": aligned((2, slots[0] * membrane.multirate, slots[1]), dtype),
-            "memory": aligned((slots[0], n_rows, slots[1]), dtype),
+            "memory": aligned((slots[0], membrane.n_rows, slots[1]), dtype),
             "near": np.ones(slots[0], np.uint8),
             "counts": np.where(layout.nodes >= 0, np.int32(0), np.int32(-1)),
         }
         for first in range(0, slots[0], CHUNK // slots[1]):
             self._fill(slice(first, first + CHUNK // slots[1]), parameters, initial)
+        levels = recorder.recording.activation, recorder.recording.repolarisation
         self.levels = np.array(levels, dtype)
         self.constants, self.first_constants = self._constants(np.array([np.ravel(p)[0] for p in parameters]))
         self.scalars = self._vectors(
             [*np.multiply(steps.weights, steps.dt_ms), *levels, CALM * membrane.span]
         )
         self.blocks, self.pace = layout.blocks.copy(), aligned((1, slots[1]), dtype)
-        self.crossed = np.empty(slots[0] + 1, np.int32)
-        self.places = layout.places(layout.filled)
+        self._plan(recorder.probed.slots)
+        self._bind()
 
     def copy(self) -> Patch:
         twin = copy.copy(self)
         twin.state = {name: aligned_copy(values) for name, values in self.state.items()}
-        twin.blocks, twin.crossed = self.blocks.copy(), self.crossed.copy()
+        twin.blocks = self.blocks.copy()
+        twin._bind()
         return twin
+
+    def _plan(self, probed: NDArray[np.int32]) -> None:
+        layout, state = self.layout, self.state
+        busy = [state["voltage"], state["history"], layout.weights, layout.picks]
+        busy.append(state["held"][0] if self.membrane.multirate else state["memory"])
+        self.depth = steps_in_round(layout.halo, sum(part.nbytes for part in busy) / max(len(self.blocks), 1))
+        if len(layout.stripes) > 1:
+            self.depth = 1
+        rows, order = plan_round(layout.stripes, layout.numbers, layout.halo, self.depth), np.argsort(probed)
+        self.schedule = np.hstack([rows, np.searchsorted(probed[order], rows[:, 1:] * self.membrane.lanes)])
+        self.probes = np.column_stack([layout.places(probed[order]), order])
+
+    def _bind(self) -> None:
+        """Make the scratch arrays, and the table of addresses that the compiled step reads."""
+        state, layout = self.state, self.layout
+        longest = np.max(self.schedule[:, 2] - self.schedule[:, 1], initial=0)
+        self.crossed = np.empty((longest, 2), np.int32)
+        size = LOG_SLACK + longest * self.membrane.lanes
+        self.log, self.log_steps = np.empty((size, 2), np.int32), np.empty(size)
+        arrays = [*state["voltage"], *state["history"], *state["held"], state["memory"], state["near"]]
+        arrays += [self.blocks, layout.weights, layout.windows, layout.picks, self.pace]
+        arrays += [self.constants, self.scalars, self.crossed]
+        addresses = [array.ctypes.data for array in arrays]
+        self.arguments = np.array([*addresses, self.steps.ratio, *layout.offsets], np.int64)
 
     @property
     def voltage(self) -> NDArray:
@@ -111,6 +135,7 @@ class Patch:
         self.pace = aligned((1 + len(paced), lanes), self.membrane.dtype)
         for slots, rate in pulses:
             self.pace[self.blocks[slots // lanes, PACE], slots % lanes] += rate
+        self.arguments[Argument.PACE] = self.pace.ctypes.data
 
     def set_voltage(self, slots: NDArray[np.int32], values: FloatArray, recorder: Recorder) -> None:
         self.state["voltage"][:, self.layout.places(slots)] = values
@@ -120,10 +145,14 @@ class Patch:
     def note_jumps(self, recorder: Recorder) -> None:
         """Record as crossing now those nodes that have been put beyond their next level."""
         counts, slots = self.state["counts"].ravel(), self.layout.filled
-        voltage, excited = self.voltage[self.places], counts[slots] % 2 == 1
+        voltage, excited = self.voltage[self.layout.places(slots)], counts[slots] % 2 == 1
         slots = slots[np.where(excited, voltage < self.levels[1], voltage >= self.levels[0])]
         recorder.add_crossings(np.column_stack([slots, counts[slots]]), np.full(len(slots), float(self.step)))
         counts[slots] += 1
+
+    def is_still(self, limit: float) -> bool:
+        """Say whether no node is excited, or has a dV/dt as large as `limit`."""
+        return is_still(self.state["counts"].ravel(), self.state["history"][1 - self.step % 2].ravel(), limit)
 
     def advance(self, stop: int, recorder: Recorder, halos: Halos) -> None:
         """Go to the step `stop`, with the stimulus as it is."""
@@ -132,34 +161,23 @@ class Patch:
             scalars = aligned_copy(self.scalars)
             scalars[Scalar.NEWEST] /= 2
             scalars[Scalar.CALM] = -1
-            self._march(1, recorder, halos, self.first_constants, scalars)
+            arguments = self.arguments.copy()
+            arguments[Argument.CONSTANTS] = self.first_constants.ctypes.data
+            arguments[Argument.SCALARS] = scalars.ctypes.data
+            self._march(1, arguments, recorder, halos)
             self.state["history"] /= 2
-        self._march(stop, recorder, halos, self.constants, self.scalars)
+        self._march(stop, self.arguments, recorder, halos)
 
-    def _march(
-        self, stop: int, recorder: Recorder, halos: Halos, constants: NDArray, scalars: NDArray
-    ) -> None:
-        state, layout, probes = self.state, self.layout, recorder.probed.places
-        arrays = [*state["voltage"], *state["history"], *state["held"], state["memory"], state["near"]]
-        arrays += [self.blocks, layout.weights, layout.offsets, self.pace, constants, scalars, self.crossed]
-        addresses = [array.__array_interface__["data"][0] for array in arrays]
-        call = self.function, np.array([*addresses, self.steps.ratio, *self.offsets], np.int64)
-        size = LOG_SLACK + layout.nodes.size
-        log, log_steps, logged = np.empty((size, 2), np.int32), np.empty(size), 0
-        shared = state["voltage"], self.blocks, self.crossed, self.levels, state["counts"], log, log_steps
-        traces, step = np.empty((stop - self.step, len(probes)), self.membrane.dtype), self.step
-        edge, end = layout.n_border_blocks, len(self.blocks)
-        while step < stop:
-            if edge:
-                _, logged = march(*call, step, step + 1, 0, edge, *shared, logged, probes[:0], traces)
-                halos.start(1 - step % 2)
-                so_far = traces[: step + 1 - self.step]
-                step, logged = march(*call, step, step + 1, edge, end, *shared, logged, probes, so_far)
-                halos.wait(step % 2)
-            else:
-                step, logged = march(*call, step, stop, 0, end, *shared, logged, probes, traces)
-            if logged > LOG_SLACK or step == stop:
-                recorder.add_crossings(log[:logged], log_steps[:logged])
-                logged = 0
+    def _march(self, stop: int, arguments: IntArray, recorder: Recorder, halos: Halos) -> None:
+        traces = np.empty((stop - self.step, len(self.probes)), self.membrane.dtype)
+
+        def keep(n: int) -> None:
+            recorder.add_crossings(self.log[:n], self.log_steps[:n])
+
+        actions = {SEND: halos.start, RECEIVE: halos.wait, LOGGED: keep}
+        plan = self.function, arguments, self.step, stop, self.schedule, self.depth
+        arrays = self.state["voltage"], self.blocks, self.crossed, self.levels, self.state["counts"]
+        for action, value in march(*plan, *arrays, self.log, self.log_steps, self.probes, traces):
+            actions[action](value)
         recorder.pieces["probes"].append(traces)
         self.step = stop

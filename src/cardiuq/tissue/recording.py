@@ -70,15 +70,12 @@ class Recorder:
         self.recording, self.layout, self.ranks, self.dt_ms = recording, layout, ranks, dt_ms
         self.probed = _Chosen(layout, recording.probes)
         self.framed = _Chosen(layout, recording.frame_nodes if recording.frames_every_ms else ())
-        self.summed = _Chosen(layout, None if recording.sums_every_ms else ())
-        weights = (
-            np.zeros((0, 0))
-            if not recording.sums_every_ms
-            else np.array(recording.sum_weights, float, ndmin=2)
-        )
+        weights = np.array(recording.sum_weights if recording.sums_every_ms else np.zeros((0, 0)), ndmin=2)
         # No sum of voltages within the limit can overflow.
         self.sum_unit = np.maximum(np.abs(weights).sum(axis=1), 1e-250) * limit / 2.0**62
-        self.weights = np.ascontiguousarray(weights[:, self.summed.columns] / self.sum_unit[:, None])
+        summed = _Chosen(layout, None if recording.sums_every_ms else ())
+        self.weights = np.zeros((len(weights), layout.n_places))
+        self.weights[:, summed.places] = weights[:, summed.columns] / self.sum_unit[:, None]
         self.pieces: dict[str, list[NDArray]] = {
             "crossings": [np.zeros((0, 2), np.int32)],
             "crossing_steps": [np.zeros(0)],
@@ -116,12 +113,12 @@ class Recorder:
         """Take the frames and sums that fell within the last step."""
         for name in self.every_ms:
             while (back := step - self._due(name)) >= 0:
-                now, before = voltage[step % 2], voltage[1 - step % 2]
+                rows = voltage.take(self.framed.places, axis=1) if name == "frames" else voltage
+                now, before = rows[step % 2], rows[1 - step % 2]
                 between = now + now.dtype.type(back) * (before - now)
-                if name == "frames":
-                    values = between[self.framed.places].astype(np.float32)
-                else:
-                    values = weighted_sums(between, self.summed.places, self.weights)
+                values = (
+                    between.astype(np.float32) if name == "frames" else weighted_sums(between, self.weights)
+                )
                 self.pieces[name].append(values[None])
                 self.taken[name] += 1
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cardiuq.compiler.model import CellModel
 from cardiuq.tissue.domain import Diffusivity, Domain, Grid, Values
-from cardiuq.tissue.membrane import Precision
-from cardiuq.tissue.recording import Recording
+from cardiuq.tissue.membrane import Membrane
+from cardiuq.tissue.run import Stimulus
 from cardiuq.tissue.stepping import Tempo
+from cardiuq.tissue.survey import KICK
+from cardiuq.tissue.trial import cable
 
 # The coupling of neighbours, D / dx^2, in units of the upstroke's rate. Above the first, no front is held
 # back by the grid; the second is fine enough to give the speed within about 2%.
@@ -20,12 +21,11 @@ _SAFE, _FINE = 1.0, 16.0
 
 @dataclass(frozen=True, eq=False)
 class Spacing:
-    model: CellModel
+    membrane: Membrane
     domain: Domain
     diffusivity: Diffusivity
     parameters: Sequence[Values]
     initial: Mapping[str, Values]
-    precision: Precision | None
     tempo: Tempo
 
     def blocks(self) -> bool:
@@ -60,24 +60,14 @@ class Spacing:
 
     def _speed(self, coupling: float) -> float:
         """Return the speed for a diffusivity of 1, or 0 if the front dies."""
-        from cardiuq.tissue.solver import Stimulus, Tissue
-
-        scale, rate = self.model.range, self.tempo.upstroke
-        dx_mm, n_nodes = (coupling * rate) ** -0.5, 8 * int(np.ceil(max(2, 6 * coupling**0.5)))
-        cable = Tissue(
-            self.model,
-            Grid((n_nodes,), dx_mm),
-            Diffusivity(1.0),
-            recording=Recording(scale.excited, scale.resting),
-            parameters=[_typical(values) for values in self.parameters],
-            initial={name: _typical(values) for name, values in self.initial.items()},
-            precision=self.precision,
-            check_spacing=False,
-        )
-        cable.stimulate(Stimulus(np.arange(n_nodes // 4), 0.0, 1.5, 0.45 * scale.span))
-        marks = np.array([5 * n_nodes // 8, 7 * n_nodes // 8])
-        cable.run(n_nodes * 100 / rate, stop_when_quiet=True, stop_when_activated=marks)
-        near, far = cable.beats(marks).activation_ms[:, 0]
+        rate, n_nodes = self.tempo.upstroke, 8 * int(np.ceil(max(2, 6 * coupling**0.5)))
+        parameters = np.tile([_typical(values) for values in self.parameters], (n_nodes, 1))
+        initial = {name: _typical(values) for name, values in self.initial.items()}
+        run = cable(self.membrane, self.tempo, parameters, coupling * rate, initial)
+        run.stimulate(Stimulus(np.arange(n_nodes // 4), 0.0, 1.5, KICK * self.membrane.span))
+        marks, dx_mm = np.array([5 * n_nodes // 8, 7 * n_nodes // 8]), (coupling * rate) ** -0.5
+        run.run(n_nodes * 100 / rate, stop_when_quiet=True, stop_when_activated=marks)
+        near, far = run.beats(marks).activation_ms[:, 0]
         return float((marks[1] - marks[0]) * dx_mm / (far - near)) if far > near else 0.0
 
 

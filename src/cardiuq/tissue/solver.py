@@ -2,71 +2,29 @@
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from cardiuq.compiler.model import CellModel
-from cardiuq.core.arrays import FloatArray
-from cardiuq.core.runs import OK
-from cardiuq.tissue.checkpoint import Checkpoints, Saver, fingerprint
 from cardiuq.tissue.domain import Diffusivity, Domain, Values
 from cardiuq.tissue.layout import lay_out
 from cardiuq.tissue.membrane import Precision, compile_membrane
-from cardiuq.tissue.patch import Patch
 from cardiuq.tissue.ranks import Ranks
-from cardiuq.tissue.recording import Beats, Recorder, Recording, Samples
+from cardiuq.tissue.recording import Beats, Recording, Samples
+from cardiuq.tissue.resolution import Spacing
+from cardiuq.tissue.run import BLEW_UP, SOLVER_VERSION, Run, Stimulus
 from cardiuq.tissue.stepping import choose_steps
+from cardiuq.tissue.trial import proven_tempo
 
 __all__ = ["BLEW_UP", "SOLVER_VERSION", "TOO_COARSE", "Beats", "Recording", "Samples", "Stimulus", "Tissue"]
 
-# Raise this with any change that alters a simulated value.
-SOLVER_VERSION = 1
-BLEW_UP, TOO_COARSE = "blew_up", "grid_too_coarse"
-# In spans: how far the voltage may go, and how fast per ms it may drift in quiet tissue.
-_FURTHEST, _STILL = 20.0, 1e-4
-# Checks come every so many ms, but no oftener than in this many steps of one node.
-_CHECK_MS, _WATCH_MS, _LEAST_WORK = 10.0, 1.0, 100_000
+TOO_COARSE, NO_ACCURATE_STEP = "grid_too_coarse", "no_accurate_step"
 
 
-@dataclass(frozen=True, eq=False)
-class Stimulus:
-    """One pulse, which adds `amplitude` to dV/dt."""
-
-    nodes: ArrayLike
-    start_ms: float
-    duration_ms: float
-    amplitude: float
-
-
-@dataclass(frozen=True, eq=False)
-class _Pulse:
-    """A stimulus on this rank's slots. Step n stands for the times from n to n + 1 of `start` and `end`."""
-
-    slots: NDArray[np.int32]
-    start: float
-    end: float
-    amplitude: float
-    ratio: int
-
-    @property
-    def changes(self) -> list[int]:
-        """The steps at which its rate changes, between those that begin and end its short steps."""
-        first, last = int(self.start), int(self.end)
-        return [first - first % self.ratio, first, first + 1, last, last + 1, last + 1 + self.ratio]
-
-    def rate(self, step: int) -> float:
-        share = max(min(step + 1, self.end) - max(step, self.start), 0.0)
-        return self.amplitude * share * (2 if step == 0 else 1)
-
-
-class Tissue:
-    """A run that can be stimulated, advanced, copied and read. Every rank must make the same calls.
+class Tissue(Run):
+    """A run whose code, layout and steps are chosen to suit it. Look at `status` before running it.
 
     Entry i of `parameters` is the value of the model's parameter i. `initial` replaces the starting values
     of the states that it names. `refine` divides the steps.
@@ -85,10 +43,8 @@ class Tissue:
         refine: float = 1,
         precision: Precision | None = None,
         comm: Any = None,
-        check_spacing: bool = True,
     ) -> None:
-        self._ranks = ranks = Ranks(comm)
-        operator = domain.discretisation.operator(diffusivity)
+        ranks, operator = Ranks(comm), domain.discretisation.operator(diffusivity)
         offsets, is_field = operator.fixed_offsets, [np.ndim(values) > 0 for values in parameters]
         membrane = compile_membrane(model, is_field, None if offsets is None else len(offsets), precision)
         initial = initial or {}
@@ -103,171 +59,15 @@ class Tissue:
             ranks.size,
             even=not membrane.multirate,
         )
-        tempo, fastest = membrane.tempo(_extremes(parameters)), max(ranks.each(layout.fastest_per_ms))
-        steps = choose_steps(tempo, fastest, dt_ms, refine, multirate=membrane.multirate)
-        levels = recording.activation, recording.repolarisation
-        self._patch = Patch(membrane, layout, offsets, steps, parameters, initial, levels)
-        self._model, self.dt_ms = model, steps.dt_ms
-        self._limit = _FURTHEST * model.range.span
-        self._recorder = Recorder(recording, layout, ranks, steps.dt_ms, 2 * self._limit)
-        self._pulses: list[_Pulse] = []
-        self._last_start = 0.0
-        self.status, self.quiet = OK, False
-        from cardiuq.tissue.resolution import Spacing  # It runs cables of this class.
-
-        self._spacing = Spacing(model, domain, diffusivity, parameters, initial, precision, tempo)
-        if check_spacing and self._spacing.blocks():
+        tempo, is_proven = proven_tempo(membrane, parameters)
+        steps = choose_steps(tempo, max(ranks.each(layout.fastest_per_ms)), dt_ms, refine)
+        super().__init__(membrane, layout, steps, parameters, initial, recording, ranks)
+        self._spacing = Spacing(membrane, domain, diffusivity, parameters, initial, tempo)
+        if not is_proven:
+            self.status = NO_ACCURATE_STEP
+        elif self._spacing.blocks():
             self.status = TOO_COARSE
-
-    @property
-    def time_ms(self) -> float:
-        return self._patch.step * self.dt_ms
-
-    def copy(self) -> Tissue:
-        twin = copy.copy(self)
-        twin._patch, twin._recorder, twin._pulses = self._patch.copy(), self._recorder.copy(), [*self._pulses]
-        return twin
-
-    def stimulate(self, stimulus: Stimulus) -> None:
-        patch = self._patch
-        start = stimulus.start_ms / self.dt_ms + 0.5
-        if stimulus.start_ms < 0 or start < patch.step:
-            raise ValueError(f"A stimulus at {stimulus.start_ms} ms is in the past of {self.time_ms} ms.")
-        slots = np.unique(patch.layout.slot_of[np.asarray(stimulus.nodes)])
-        end = start + stimulus.duration_ms / self.dt_ms
-        self._pulses.append(_Pulse(slots[slots >= 0], start, end, stimulus.amplitude, patch.steps.ratio))
-        self._last_start, self.quiet = max(self._last_start, start - 0.5), False
-
-    def set_voltage(self, nodes: ArrayLike, values: Values) -> None:
-        slots = self._patch.layout.slot_of[np.asarray(nodes)]
-        own = slots >= 0
-        self._patch.set_voltage(slots[own], np.broadcast_to(values, slots.shape)[own], self._recorder)
-        self.quiet = False
-
-    def run(
-        self,
-        until_ms: float,
-        *,
-        stop_when_quiet: bool = False,
-        stop_when_activated: ArrayLike | None = None,
-        checkpoints: Checkpoints | None = None,
-    ) -> str:
-        """Advance to `until_ms`, or less than 1 ms beyond, and return the status.
-
-        The run can stop sooner: once all is at rest and no stimulus is to come, or once each of some nodes
-        has activated since the last stimulus began.
-        """
-        patch, recorder = self._patch, self._recorder
-        end = self._whole_leaps(until_ms)
-        if self.status != OK or end <= patch.step:
-            return self.status
-        watched = (
-            None if stop_when_activated is None else patch.layout.slot_of[np.asarray(stop_when_activated)]
-        )
-        saver = checkpoints and self._resume(
-            checkpoints, [end, stop_when_quiet, () if watched is None else watched]
-        )
-        waiting, seen = None if watched is None else watched[watched >= 0], 0
-        least_ms = min(_LEAST_WORK / patch.layout.n_nodes * self.dt_ms, 2 * _CHECK_MS)
-        check = self._whole_leaps(max(_CHECK_MS, least_ms))
-        watch = check if waiting is None else self._whole_leaps(max(_WATCH_MS, least_ms))
-        check -= check % watch
-        for step in self._march(end, watch):
-            if waiting is not None:
-                waiting = np.setdiff1d(waiting, recorder.activated_since(self._last_start, seen))
-                seen = len(recorder.pieces["crossings"])
-            done = step == end or (waiting is not None and not any(self._ranks.each(len(waiting))))
-            if done or step % check == 0:
-                self._check()
-                if done or self.status != OK or (stop_when_quiet and self.quiet):
-                    break
-                if saver and saver.is_due():
-                    saver.save(step, patch.state | recorder.arrays() | {"step": np.array(step)})
-                    seen = 0
-        return self.status
-
-    def _whole_leaps(self, time_ms: float) -> int:
-        ratio = self._patch.steps.ratio
-        return math.ceil(time_ms / self.dt_ms / ratio - 1e-9) * ratio
-
-    def _march(self, end: int, pause: int) -> Iterator[int]:
-        """Advance to the step `end`, yielding there and at each multiple of `pause`."""
-        patch, recorder = self._patch, self._recorder
-        if patch.step == 0:
-            patch.note_jumps(recorder)
-            recorder.pieces["probes"].append(patch.voltage[recorder.probed.places][None])
-            recorder.sample(0, patch.state["voltage"])
-        change: float = 0
-        with self._ranks.halos(patch.state["voltage"], patch.layout.borders) as halos:
-            halos.start(patch.step % 2)
-            halos.wait(patch.step % 2)
-            while (step := patch.step) < end:
-                if step >= change:
-                    self._pulses = [pulse for pulse in self._pulses if step < pulse.changes[-1]]
-                    patch.set_pace([(p.slots, p.rate(step)) for p in self._pulses if p.changes[0] <= step])
-                    change = min(
-                        (at for p in self._pulses for at in p.changes if at > step), default=math.inf
-                    )
-                stop = int(min(end, change, recorder.next_sample(), step - step % pause + pause))
-                patch.advance(stop, recorder, halos)
-                recorder.sample(stop, patch.state["voltage"])
-                if stop == end or stop % pause == 0:
-                    yield stop
-
-    def _check(self) -> None:
-        patch = self._patch
-        voltage = patch.voltage.take(patch.places)
-        lowest, highest = float(voltage.min(initial=np.inf)), float(voltage.max(initial=-np.inf))
-        sound = lowest > -self._limit and highest < self._limit
-        quiet = highest < patch.levels[1] and all(pulse.changes[-1] <= patch.step for pulse in self._pulses)
-        if quiet:
-            rates = patch.state["history"][1 - patch.step % 2].take(patch.layout.filled)
-            quiet = np.abs(rates).max(initial=0.0) < _STILL * self._model.range.span
-        sound, self.quiet = np.all(self._ranks.each((sound, bool(quiet))), axis=0).tolist()
-        self.status = OK if sound else BLEW_UP
-
-    def _resume(self, checkpoints: Checkpoints, call: Sequence[ArrayLike]) -> Saver:
-        """Go on from the last checkpoint of a run that began just as this one does, if there is one."""
-        patch, recorder = self._patch, self._recorder
-        layout = patch.layout
-        identity: list[Any] = [SOLVER_VERSION, self._model.fingerprint, *call, patch.step, self._last_start]
-        identity += [*patch.state.values(), patch.constants, patch.scalars, patch.steps.ratio, patch.offsets]
-        identity += [layout.nodes, layout.blocks, layout.weights, layout.offsets]
-        identity += [value for pulse in self._pulses for value in astuple(pulse)]
-        identity += [recorder.probed.places, recorder.framed.places, recorder.weights, str(recorder.every_ms)]
-        saver = Saver(checkpoints, fingerprint([*identity, *recorder.arrays().values()]), self._ranks)
-        if saved := saver.latest():
-            for name, values in patch.state.items():
-                values[...] = saved[name]
-            recorder.restore(saved)
-            patch.step = int(saved["step"])
-        return saver
-
-    def beats(self, nodes: ArrayLike | None = None) -> Beats:
-        """Return the beats of some nodes, to every rank; or of all nodes, to the first rank alone."""
-        return self._recorder.beats(nodes)
-
-    def probes(self) -> Samples:
-        return self._recorder.probes()
-
-    def sums(self) -> Samples:
-        return self._recorder.sums()
-
-    def frames(self) -> Samples:
-        """Only the first rank gets any columns."""
-        return self._recorder.frames()
-
-    def voltage(self) -> FloatArray:
-        """Return the present voltage of every node, to the first rank alone."""
-        return self._recorder.everywhere(self._patch.voltage)
 
     def speed_ratio(self) -> float:
         """Return the speed of a front on this spacing over that on a fine one, in the worst direction."""
         return self._spacing.speed_ratio()
-
-
-def _extremes(parameters: Sequence[Values]) -> FloatArray:
-    """Return the parameters, (n, n_parameters), of the nodes at which any field is least or greatest."""
-    fields = [values for values in parameters if np.ndim(values)]
-    nodes = sorted({int(find(values)) for values in fields for find in (np.argmin, np.argmax)}) or [0]
-    return np.array([[np.asarray(p)[node] if np.ndim(p) else p for p in parameters] for node in nodes], float)

@@ -7,7 +7,7 @@ take any step that forward Euler can; with room to spare, a larger a is more acc
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,28 +26,31 @@ _SAFETY, _LARGEST_A = 0.95, 1.0
 
 @dataclass(frozen=True)
 class Tempo:
-    """How fast a cell model is, all per ms."""
+    """How fast a cell model is, and the steps that suit it."""
 
     upstroke: float
-    """The greatest dV/dt, in spans."""
+    """The greatest dV/dt, in spans per ms."""
     conductance: float
-    """The greatest rate at which the currents restore the voltage, or drive it away."""
-    calm_conductance: float
+    """The greatest rate per ms at which the currents restore the voltage, or drive it away."""
+    step_ms: float
+    leap_ms: float
+    multirate: bool
 
     @classmethod
-    def of(cls, rates: FloatArray, slopes: FloatArray, settled: BoolArray, span: float) -> Tempo:
+    def of(
+        cls, rates: FloatArray, slopes: FloatArray, settled: BoolArray, span: float, *, multirate: bool
+    ) -> Tempo:
         """Summarise dV/dt, and its slope against V, at the samples of a beat."""
         rates, slopes = (np.nan_to_num(np.abs(values), posinf=0.0) for values in (rates / span, slopes))
-        calm = slopes[settled & (rates < CALM)].max(initial=0.0)
-        return cls(float(rates.max()), float(slopes.max()), float(calm))
+        upstroke, conductance = float(rates.max()), float(slopes.max())
+        step_ms = 1 / max(_STEPS_IN_UPSTROKE * upstroke, 1.5 * conductance, 1 / _LONGEST_STEP_MS)
+        leap_ms = 1 / max(2 * float(slopes[settled & (rates < CALM)].max(initial=0.0)), 1 / _LONGEST_LEAP_MS)
+        return cls(upstroke, conductance, step_ms, max(step_ms, leap_ms * multirate), multirate)
 
-    @property
-    def step_ms(self) -> float:
-        return 1 / max(_STEPS_IN_UPSTROKE * self.upstroke, 1.5 * self.conductance, 1 / _LONGEST_STEP_MS)
-
-    @property
-    def leap_ms(self) -> float:
-        return 1 / max(2 * self.calm_conductance, 1 / _LONGEST_LEAP_MS)
+    def shorter(self) -> Tempo:
+        """Halve the long steps; and the short ones, unless they are far shorter."""
+        step_ms = self.step_ms if self.leap_ms > 4 * self.step_ms else self.step_ms / 2
+        return replace(self, step_ms=step_ms, leap_ms=self.leap_ms / 2)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Steps:
 
 
 def choose_steps(
-    tempo: Tempo, diffusion_per_ms: float, dt_ms: float | None, refine: float, *, multirate: bool
+    tempo: Tempo, diffusion_per_ms: float, dt_ms: float | None = None, refine: float = 1
 ) -> Steps:
     """Return stable steps; without `dt_ms`, accurate ones too."""
     stable_ms = 2 * _SAFETY / max(diffusion_per_ms + tempo.conductance, 1e-9)
@@ -75,7 +78,9 @@ def choose_steps(
         )
     step_ms = own_ms if dt_ms is None else dt_ms
     # The ratio holds as the step is refined, so that the long steps are refined with it.
-    ratio = int(np.clip(tempo.leap_ms / max(step_ms, own_ms), 1, _MOST_STEPS_IN_LEAP)) if multirate else 1
+    ratio = int(
+        np.clip(tempo.leap_ms / max(step_ms, own_ms), 1, _MOST_STEPS_IN_LEAP if tempo.multirate else 1)
+    )
     step_ms /= refine
     a = min((stable_ms / step_ms - 1) / 2, _LARGEST_A)
     b = 0.25 - a / 2

@@ -1,7 +1,4 @@
-"""What one beat of a single cell shows about how to step a model in tissue.
-
-The survey is of the model's own values, so that no value of a parameter calls for other machine code.
-"""
+"""What one beat of a single cell, solved by the cell engine, shows about how to step a model in tissue."""
 
 from __future__ import annotations
 
@@ -9,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
+from cardiuq.cell.curves import Curves
 from cardiuq.cell.solver import Solver
 from cardiuq.compiler.equations import PACE
 from cardiuq.compiler.graph import Node, evaluate, reachable
@@ -21,9 +18,9 @@ from cardiuq.tissue.reaction import Group
 
 # The stimulus, in spans of the voltage per ms, and then the wait for the rest of the beat.
 KICK, KICK_MS, _WAIT_MS = 0.45, 1.2, 800.0
-_SETTLING_MS, _MOST_SAMPLES = 20.0, 300
-# States advance together if they exchange this much in the longest step.
-_COUPLING = 0.02
+_TOLERANCE, _SETTLING_MS, _MOST_SAMPLES, _RISES = 1e-5, 20.0, 300, 21
+# States advance together if they exchange this much in the longest step; one that changes by less creeps.
+_COUPLING, _CREEP = 0.02, 2e-4
 
 
 @dataclass(frozen=True)
@@ -34,28 +31,29 @@ class Survey:
     samples: FloatArray
     settled: BoolArray
     """Which samples are well clear of the upstroke."""
+    voltage: Curves
+    """Empty if the cell could not be solved."""
 
     def inputs(self, states: Sequence[Node]) -> dict[Hashable, FloatArray | float]:
         values: dict = dict(enumerate(self.parameters)) | {PACE: 0.0}
         return values | {state.name: column for state, column in zip(states, self.samples.T, strict=True)}
 
 
-def survey(model: CellModel, n_parameters: int) -> Survey:
-    parameters = _own_values(model, n_parameters)
-    solver, span = Solver(model, n_parameters, pace_is_rate=True), model.range.span
-    cells, n = solver.start(parameters[None]), len(solver.states)
-    _, curves = solver.advance(cells, [KICK_MS, _WAIT_MS], [KICK * span, 0.0], 1e-4, range(n))
+def survey(solver: Solver, parameters: FloatArray) -> Survey:
+    span, cells, n = solver.model.range.span, solver.start(parameters[None]), len(solver.states)
+    _, curves = solver.advance(cells, [KICK_MS, _WAIT_MS], [KICK * span, 0.0], _TOLERANCE, range(n))
     every = len(curves[0].pieces) // _MOST_SAMPLES + 1
     times = curves[0].pieces[::every, 0]
     beat = np.stack([curve.pieces[::every, 2] for curve in curves], axis=1)
-    # A sudden rise from rest stands for an upstroke that only other parameters would give.
-    rising = np.repeat(cells.memory[:, :n], 21, axis=0)
-    rising[:, 0] += span * np.linspace(0, 0.99, 21)
-    settled = np.concatenate([np.arange(21) == 0, times > _SETTLING_MS])
-    return Survey(parameters, np.concatenate([rising, beat]), settled)
+    # A sudden rise from rest stands for an upstroke that only another stimulus would give.
+    rising = np.repeat(cells.memory[:, :n], _RISES, axis=0)
+    rising[:, 0] += span * np.linspace(0, 0.99, _RISES)
+    settled = np.concatenate([np.arange(_RISES) == 0, times > _SETTLING_MS])
+    return Survey(parameters, np.concatenate([rising, beat]), settled, curves[0])
 
 
-def _own_values(model: CellModel, n_parameters: int) -> FloatArray:
+def own_values(model: CellModel, n_parameters: int) -> FloatArray:
+    """Return the parameters that change nothing."""
     own = replace(model, changes=tuple(change for change in model.changes if change.number is not None))
     values = np.ones(n_parameters)
     for change in model.changes:
@@ -68,6 +66,8 @@ def group_states(
     states: Sequence[Node], rates: Sequence[Node], beat: Survey, longest_ms: float
 ) -> tuple[list[Group], FloatArray]:
     """Return the groups of the states after the first, and the slowest rate of relaxation of each state."""
+    from scipy.sparse.csgraph import connected_components  # A cached kernel does not need SciPy.
+
     n, inputs = len(states), beat.inputs(states)
     slopes = {(i, j): slope for (i, j), slope in jacobian(rates, states).items() if i and j}
     sizes = {
@@ -82,14 +82,19 @@ def group_states(
         exchange = np.sqrt(np.max(sizes[i, j] * sizes.get((j, i), 0.0))) * longest_ms
         linked[i, j] = (markov and j not in needs.get((i, i), ())) or exchange > _COUPLING
     labels = connected_components(linked, directed=False)[1]
+    largest = np.abs(beat.samples).max(axis=0)
+    creeping = [
+        np.all(np.abs(rate) * longest_ms <= _CREEP * np.abs(values))
+        for rate, values in zip(evaluate(rates, inputs), beat.samples.T, strict=True)
+    ]
     groups = []
     for label in np.unique(labels[1:]):
         members = np.flatnonzero(labels == label).tolist()
         own = [(i, j) for i, j in slopes if i in members]
         gated = all(j not in members or not needs[i, j] & set(members) for i, j in own)
-        closed = all(j in members for _, j in own)
         stiffness = max(np.max(sizes.get((i, i), 0.0)) for i in members) * longest_ms
-        groups.append(Group(tuple(members), gated or closed, float(stiffness)))
+        creeps = all(creeping[i] for i in members)
+        groups.append(Group(tuple(members), gated, float(stiffness), tuple(largest[members]), creeps))
     return groups, np.array([np.min(sizes.get((i, i), 0.0)) for i in range(n)])
 
 
