@@ -51,6 +51,8 @@ class _Component:
         (n, d), centre, axes = y.shape, y.mean(axis=0), whitening(y)
         white = (y - centre) @ axes
         n_wide, gain = _best_bend(white)
+        if (turn := _curving_axes(white)) is not None and (other := _best_bend(white @ turn))[1] > gain:
+            axes, white, (n_wide, gain) = axes @ turn, white @ turn, other
         bend, stretch = np.zeros((1, d)), np.eye(d)
         if n_wide:
             terms = monomials(white[:, :n_wide], 2)
@@ -77,6 +79,29 @@ class _Component:
         if self.n_wide:
             white[:, self.n_wide :] += monomials(white[:, : self.n_wide], 2).T @ self.bend
         return self.centre + white @ self.inverses[1]
+
+
+def _curving_axes(white: FloatArray) -> FloatArray | None:
+    """Return a rotation that puts first the directions along which the draws curve; None if they hardly do.
+
+    Canonical correlation finds the quadratic forms that best predict a linear one. The directions are those
+    that these forms depend on.
+    """
+    n, d = white.shape
+    if not 2 <= d <= _MOST_WIDE or n < 2 * d * (d + 1):
+        return None
+    first, second = np.triu_indices(d)
+    terms = white[:, first] * white[:, second]
+    terms -= terms.mean(axis=0)
+    cross = terms.T @ white / n
+    forms = np.linalg.solve(terms.T @ terms / n + 1e-8 * np.eye(len(first)), cross)
+    explained, directions = np.linalg.eigh(cross.T @ forms)
+    if explained[-1] < 0.5:
+        return None
+    hessians = np.zeros((d, d, d))
+    hessians[:, first, second] = (forms @ directions / np.maximum(1 - explained, 1e-9)).T
+    hessians += hessians.transpose(0, 2, 1)
+    return np.linalg.eigh(np.einsum("kij,kjl->il", hessians, hessians))[1][:, ::-1]
 
 
 def _best_bend(white: FloatArray) -> tuple[int, float]:

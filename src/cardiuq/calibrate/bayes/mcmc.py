@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from cardiuq.calibrate.bayes import modes
 from cardiuq.calibrate.bayes.diagnostics import Diagnostics, grown, settled
 from cardiuq.calibrate.bayes.driver import Journal, State, drive, once
 from cardiuq.calibrate.bayes.guide import Guide
@@ -14,15 +15,11 @@ from cardiuq.calibrate.bayes.polynomial import whitening
 from cardiuq.calibrate.bayes.result import Draws, chains_dataset
 from cardiuq.calibrate.bayes.settings import McmcSettings
 from cardiuq.calibrate.bayes.smc import Reference, counted, default_particles, log_mean, temper
-from cardiuq.calibrate.bayes.target import Particles, Target
+from cardiuq.calibrate.bayes.target import Particles, Target, log_posterior
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.seeds import stream
 
 _FEWEST_DRAWS, _MOST_SWEEPS, _MOST_TEACHERS, _EVIDENCE_RUNS = 40, 400, 2400, 2000
-
-
-def log_posterior(particles: Particles) -> FloatArray:
-    return particles.log_prior + particles.log_likelihood
 
 
 def init(tempered: State, settings: McmcSettings, rng: np.random.Generator) -> State:
@@ -137,8 +134,9 @@ def sample(
     reference = Reference.of(target.space, start, stream(seed, "reference"))
     n = settings.particles or default_particles(target.space)
     tempered = temper(target, reference, n, max_runs, seed, journal)
-    advance = partial(step, target, tempered["x"], settings, max_runs)
-    state = drive("chains", partial(init, tempered, settings), advance, seed, journal)
+    searched = modes.search(target, tempered, settings.searches, max_runs, seed, journal)
+    advance = partial(step, target, searched["x"], settings, max_runs)
+    state = drive("chains", partial(init, searched, settings), advance, seed, journal)
     points, lp = _points(target, state), settled(state["lp"])
     checks = Diagnostics.of(points)
     evidence = once(
@@ -151,18 +149,30 @@ def sample(
         notes.append(
             "The runs ran out before tempering reached the posterior, so modes may be missing. Raise max_runs."
         )
+    elif searched["unexplored"]:
+        notes.append(
+            "The posterior has more modes than could be explored, so these draws miss part of it. Raise "
+            "mcmc.particles and max_runs, or narrow the priors."
+        )
+    converged = not notes
+    if searched["found"]:
+        notes.append(
+            "Tempering missed part of the posterior, which the search for modes found and added. Narrower modes "
+            "may still be missing: raise mcmc.searches and mcmc.particles, and compare."
+        )
     summary = {
         "exact": True,
-        "converged": not notes,
+        "converged": converged,
         "runs": runs,
         "failed": state["failed"] + evidence["failed"],
-        "log_evidence": None if notes else evidence["log_evidence"],
-        "log_evidence_se": None if notes else evidence["error"],
+        "log_evidence": evidence["log_evidence"] if converged else None,
+        "log_evidence_se": evidence["error"] if converged else None,
         "mcmc": {
             "started_from": "region" if reference.guide else "prior",
             "stages": tempered["step"],
             "tempering_runs": tempered["runs"],
-            "tempering_log_evidence": tempered["log_evidence"],
+            "search_runs": searched["runs"] - tempered["runs"],
+            "modes_added": searched["found"],
             "chains": points.shape[0],
             "draws": points.shape[1],
             "rhat": checks.rhat.max(),

@@ -118,6 +118,8 @@ class EmulatorSettings(Settings):
 class McmcSettings(Settings):
     particles: int | None = Field(default=None, ge=200, le=100_000)
     """Points that are tempered from prior to posterior. By default 1000, or 40 for each parameter if more."""
+    searches: int = Field(default=48, ge=0, le=2000)
+    """Climbs from all over the prior, which look for modes that tempering missed."""
     chains: int = Field(default=32, ge=4, le=200)
     rhat: float = Field(default=1.01, gt=1, le=1.2)
     """The largest R-hat that passes."""

@@ -166,7 +166,7 @@ def temper(
     def init(rng: np.random.Generator) -> State:
         own = counted(target)
         particles = first_particles(own, reference.sample, n, rng)
-        start = {"power": 0.0, "log_evidence": 0.0, "lengths": FIRST_LENGTHS, "least_renewal": np.inf}
+        start = {"power": 0.0, "log_evidence": 0.0, "lengths": FIRST_LENGTHS}
         return {**particles._asdict(), **start, **own.tally.added_to({})}
 
     def step(state: State, rng: np.random.Generator) -> State:
@@ -178,7 +178,7 @@ def temper(
         def density(moved: Particles) -> FloatArray:
             return reference.log_density(moved) + power * reference.shortfall(moved)
 
-        particles, lengths, reached = rejuvenate(
+        particles, lengths, _ = rejuvenate(
             own, density, particles, log_weights, state["lengths"], rng, size=n
         )
         counts = own.tally.added_to(state)
@@ -188,7 +188,6 @@ def temper(
             "power": power,
             "lengths": lengths,
             "log_evidence": state["log_evidence"] + log_mean(log_weights),
-            "least_renewal": min(state["least_renewal"], reached),
             "done": power == 1 or counts["runs"] >= max_runs,
         }
 

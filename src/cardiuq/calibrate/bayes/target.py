@@ -51,6 +51,10 @@ class Particles(NamedTuple):
         return result
 
 
+def log_posterior(particles: Particles) -> FloatArray:
+    return particles.log_prior + particles.log_likelihood
+
+
 @dataclass
 class Tally:
     """Counts the forward model's runs during one step."""
