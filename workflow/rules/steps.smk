@@ -15,7 +15,7 @@ for step in PLAN.spec.steps:
             call=[step.stage, *step.arguments],
         log:
             FILES.log(step.name),
-        threads: lambda wildcards, ranks=step.ranks: SCHEDULE.cores(ranks)
+        threads: lambda wildcards, step=step: SCHEDULE.step_cores(step)
         resources:
             **SCHEDULE.step_resources(step),
         localrule: step.local

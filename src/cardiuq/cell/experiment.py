@@ -7,9 +7,26 @@ from functools import cached_property
 
 import numpy as np
 
-from cardiuq.cell.biomarkers import CALCIUM_UNITS, NO_REPOLARISATION, STANDARD, VOLTAGE_UNITS, family
+from cardiuq.cell.biomarkers import (
+    CALCIUM_UNITS,
+    EARLY_AFTERDEPOLARISATION,
+    NO_ACTION_POTENTIAL,
+    NO_REPOLARISATION,
+    SPONTANEOUS_ACTIVITY,
+    STANDARD,
+    VOLTAGE_UNITS,
+    family,
+)
 from cardiuq.cell.drug import Dosing
-from cardiuq.cell.pacing import Outcome, Pacer, pace_steadily
+from cardiuq.cell.pacing import (
+    ALTERNANS,
+    BLOCK,
+    NO_STEADY_STATE,
+    SOLVER_FAILED,
+    Outcome,
+    Pacer,
+    pace_steadily,
+)
 from cardiuq.cell.probes import Probe
 from cardiuq.cell.restitution import NO_CAPTURE, premature_beat, refractory_period, steepest_slope
 from cardiuq.cell.settings import Protocol, SteadyState
@@ -22,6 +39,11 @@ from cardiuq.core.runs import OK, Trace
 
 NO_CALCIUM_TRANSIENT = "no_calcium_transient"
 IRREPRODUCIBLE = "irreproducible"
+FAILURES = (
+    *(NO_ACTION_POTENTIAL, NO_REPOLARISATION, EARLY_AFTERDEPOLARISATION, SPONTANEOUS_ACTIVITY, ALTERNANS),
+    *(BLOCK, NO_CAPTURE, NO_CALCIUM_TRANSIENT, NO_STEADY_STATE, SOLVER_FAILED, IRREPRODUCIBLE),
+)
+"""Every status of a run but `OK`."""
 _AT = "_at_"
 _REFINEMENTS = 1 / 30, 1 / 1000, 1 / 30_000  # Factors on the tolerance, for sensitive runs.
 # A refinement that moves APD90 and every state by less than these leaves little error. A chaotic cell's
@@ -130,6 +152,16 @@ class Experiment:
             values[rows], status[rows] = np.nan, IRREPRODUCIBLE
         return result.measured, result.traces
 
+    def pacer(
+        self, points: FloatArray, biomarkers: Sequence[str], traces: Sequence[str], tolerance: float
+    ) -> Pacer:
+        """Return a pacer that records what these biomarkers and traces need."""
+        needs_calcium = any(family(name.partition(_AT)[0]) in CALCIUM_UNITS for name in biomarkers)
+        calcium = self._probe(self.solver.model.calcium or "") if needs_calcium else None
+        probes = [*map(self._probe, traces), *filter(None, [calcium])]
+        watched = list(dict.fromkeys([VOLTAGE, *(state for probe in probes for state in probe.states)]))
+        return Pacer(self.solver, points, self.pulse, tolerance, watched, calcium)
+
     def _attempt(
         self,
         points: FloatArray,
@@ -137,11 +169,7 @@ class Experiment:
         traces: Mapping[str, FloatArray],
         tolerance: float,
     ) -> _Attempt:
-        needs_calcium = any(family(name.partition(_AT)[0]) in CALCIUM_UNITS for name in biomarkers)
-        calcium = self._probe(self.solver.model.calcium or "") if needs_calcium else None
-        probes = [*map(self._probe, traces), *filter(None, [calcium])]
-        watched = list(dict.fromkeys([VOLTAGE, *(state for probe in probes for state in probe.states)]))
-        pacer = Pacer(self.solver, points, self.pulse, tolerance, watched, calcium)
+        pacer = self.pacer(points, biomarkers, list(traces), tolerance)
         outcomes, derived = self._perform(pacer, biomarkers)
         measured = {}
         for biomarker in biomarkers:
@@ -189,7 +217,7 @@ class Experiment:
     def _dynamic(self, pacer: Pacer) -> tuple[dict[str, Outcome], dict[str, FloatArray]]:
         cells, outcomes = pacer.start(), {}
         for cycle_length in self._intervals:
-            train = pace_steadily(pacer, cells, cycle_length, self._until)
+            train = pace_steadily(pacer, cells, cycle_length, self.until)
             cells, outcomes[_suffix(cycle_length)] = train.after_last, train.outcome
         apd = [outcome.measure("apd90") for outcome in outcomes.values()]
         diastolic = [
@@ -202,7 +230,7 @@ class Experiment:
         self, pacer: Pacer, biomarkers: Sequence[str]
     ) -> tuple[dict[str, Outcome], dict[str, FloatArray]]:
         cycle_length = self.last_beat_ms
-        train = pace_steadily(pacer, pacer.start(), cycle_length, self._until)
+        train = pace_steadily(pacer, pacer.start(), cycle_length, self.until)
         length = max(cycle_length, 1000.0)
         premature = [premature_beat(pacer, train, interval, length) for interval in self._intervals]
         derived = {}
@@ -222,7 +250,7 @@ class Experiment:
         return self.protocol.cycle_lengths or self.protocol.s2 or ()
 
     @property
-    def _until(self) -> int | SteadyState:
+    def until(self) -> int | SteadyState:
         steady = self.protocol.steady_state
         return SteadyState() if steady is True else steady or self.protocol.beats or 50
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cardiuq.cell.beat_by_beat import Beating
 from cardiuq.cell.biomarkers import NO_ACTION_POTENTIAL
 from cardiuq.cell.experiment import sample_times
 from cardiuq.cell.library import load_model
@@ -89,6 +90,13 @@ class CellSimulator:
             times = sample_times(length, min(1.0, length / 500))
             traced._traces[self._label(name, "voltage")] = (name, self.model.voltage.variable, times)
         return traced
+
+    def beat_by_beat(self, lengths_ms: FloatArray | None = None) -> Beating:
+        """Return the outputs' protocol, to be continued one beat at a time."""
+        protocols, biomarkers = zip(*self._wanted.values(), strict=True)
+        if len(set(protocols)) > 1:
+            raise InputError("These outputs are of different protocols. Keep to one.", key=("sd",))
+        return Beating(self._experiments[protocols[0]], biomarkers, lengths_ms)
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""

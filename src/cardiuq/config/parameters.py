@@ -12,7 +12,10 @@ from cardiuq.core.errors import InputError, Key
 from cardiuq.core.priors import PRIORS, Prior
 from cardiuq.core.settings import Settings
 
-RESERVED_NAMES = ("status", "run", "sample", "implausibility", "time_ms", "drawn_from")
+RESERVED_NAMES = (
+    *("status", "run", "sample", "implausibility", "time_ms", "drawn_from"),
+    *("chain", "draw", "member", "cell", "model"),
+)
 MAX_NAME_BYTES = 200
 
 

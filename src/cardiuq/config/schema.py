@@ -9,6 +9,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 from pydantic import Field, model_validator
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
+from cardiuq.config import posterior
 from cardiuq.config.document import locating, read_study
 from cardiuq.config.forward import PropagationSection, SensitivitySection
 from cardiuq.config.kinds import Kind, find_kind, kind_of
@@ -21,8 +22,10 @@ from cardiuq.core.observations import Observations
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
 
-ANALYSES = ("history_matching", "propagation", "sensitivity")
-UNAVAILABLE_ANALYSES = ("calibration",)
+ANALYSES = (
+    *("history_matching", "calibration", "prediction", "comparison"),
+    *("population", "hierarchical", "assimilation", "propagation", "sensitivity"),
+)
 MAX_NAMES = 1000
 
 SimulatorSection = TypeVar("SimulatorSection", bound=Settings)
@@ -42,6 +45,12 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     """By default the observed outputs, or failing those the simulator's own choice."""
     observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
     history_matching: HistoryMatchingSettings | None = None
+    calibration: posterior.CalibrationSection | None = None
+    prediction: posterior.PredictionSection | None = None
+    comparison: posterior.ComparisonSection | None = None
+    population: posterior.PopulationSection | None = None
+    hierarchical: posterior.HierarchicalSection | None = None
+    assimilation: posterior.AssimilationSection | None = None
     propagation: PropagationSection | None = None
     sensitivity: SensitivitySection | None = None
     first_wave: str | None = None
@@ -64,6 +73,11 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
         for section in ("parameters", "observations"):
             if self.history_matching and not getattr(self, section):
                 raise InputError(f"History matching needs `{section}`. Add some.", key=("history_matching",))
+            if self.calibration and not getattr(self, section):
+                raise InputError(f"Calibration needs `{section}`. Add some.", key=("calibration",))
+        for section in ("prediction", "comparison"):
+            if getattr(self, section) and not self.calibration:
+                raise InputError("This starts from a posterior. Add `calibration: {}`.", key=(section,))
         if self.first_wave is not None and not self.history_matching:
             raise InputError(
                 "Only history matching has waves. Add `history_matching: {}`.", key=("first_wave",)
@@ -112,6 +126,7 @@ def read_settings(
         with locating(path, "observations"):
             content["observations"] = read_observations(path.parent / content["observations"])
     content |= {name: {} for name in ANALYSES if content.get(name, {}) is None}
+    posterior.read_tables(content, path)
     with locating(path):
         if complete:
             complete(content, path.parent)
@@ -119,9 +134,6 @@ def read_settings(
 
 
 def parse_settings(content: dict[str, Any]) -> StudySettings:
-    for section in UNAVAILABLE_ANALYSES:
-        if section in content:
-            raise InputError(f"This version of cardiuq has no {section}. Remove the section.", key=(section,))
     simulator = content.get("simulator")
     if not isinstance(simulator, dict):
         return validate(StudySettings, content | {"parameters": {}})  # Raises. Parameters depend on the kind.

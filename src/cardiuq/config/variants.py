@@ -78,18 +78,18 @@ def locating_in(path: Path, section: str) -> Iterator[None]:
         except LocatedError:
             raise
         except InputError as error:
-            own = {
-                key: value
-                for key, value in (read_study(path).get(section) or {}).items()
-                if value is not None
-            }
+            own = content = read_study(path)
+            for part in (place := section.split(".")):
+                own = {key: value for key, value in (own.get(part) or {}).items() if value is not None}
             match error.key:
                 case ("simulator", "protocols", *rest) if "protocols" in own:
-                    error.key = (section, "protocols", *rest)
+                    error.key = (*place, "protocols", *rest)
                 case ("parameters", name, *_) if name in own.get("parameters", ()):
-                    error.key = (section, *error.key)
+                    error.key = (*place, *error.key)
                 case ("simulator" | "outputs" as key, *_) if key in own:
-                    error.key = (section, *error.key)
+                    error.key = (*place, *error.key)
+                case ("outputs", *_) if "outputs" not in content:
+                    error.key = tuple(place)
                 case _:
                     raise InputError(f"As `{section}` uses it: {error}", key=error.key) from None
             raise

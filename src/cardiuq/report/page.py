@@ -47,7 +47,9 @@ def write_report(results: Results) -> None:
     environment.filters["anchor"] = lambda text: re.sub(r"\W+", "-", text.lower())
     template = environment.from_string(files(__package__).joinpath("template.html").read_text("utf-8"))
     findings = [finding for section in sections for finding in section.findings]
-    done = [name.replace("_", " ") for name in results.spec.analyses]
+    done = [
+        name.replace("_", " ").replace("hierarchical", "hierarchical model") for name in results.spec.analyses
+    ]
     html = template.render(
         title=results.name,
         subtitle=f"{listed(done).capitalize()} of {provenance.simulator_name(results)}",

@@ -33,14 +33,14 @@ class Row:
         return Scale.of_prior(self.prior, self.values)
 
 
-def range_plot(rows: Sequence[Row]) -> Figure:
+def range_plot(rows: Sequence[Row], labels: tuple[str, str] = ("Kept", "95% of kept values")) -> Figure:
     """Neighbours with equal scales share the ticks below the last of them."""
     multiples = all(row.unit == TIMES for row in rows)
     names = [drawing.wrapped(row.name if multiples else label(row.name, row.unit), 1.8) for row in rows]
     key = [
         Line2D([], [], color="black", linewidth=0.6, label="Prior"),
-        Patch(color=drawing.SKY, label="Kept"),
-        Line2D([], [], color=drawing.BLUE, linewidth=2.5, label="95% of kept values"),
+        Patch(color=drawing.SKY, label=labels[0]),
+        Line2D([], [], color=drawing.BLUE, linewidth=2.5, label=labels[1]),
     ]
     if any(row.published is not None for row in rows):
         key.append(Line2D([], [], label="Published model", **drawing.PUBLISHED))

@@ -153,7 +153,7 @@ class Results:
 
     @cached_property
     def calibration(self) -> Drawn:
-        """posterior.nc. Here and in the five below, `groups` has the file's datasets, and there is a `summary`."""
+        """posterior.nc. Like the five below, it has the file's `groups`, and a `summary`."""
         return self._drawn("calibration", self.layout.posterior_name(None))
 
     @cached_property

@@ -41,10 +41,31 @@ class Step:
     long: bool = False
     """Whether it keeps a checkpoint and resumes from it, so that its last time says nothing of the next."""
     ranks: int = 1
+    all_cores: bool = False
+    """Whether, away from a cluster, it shares its own work among the workflow's cores."""
 
     @property
     def name(self) -> str:
         return "_".join([self.stage, *self.arguments])
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A job that calls a simulator itself, for as long as its method needs. Its runs are not stored."""
+
+    analysis: str
+    scope: str
+    title: str
+    result: str
+    most_runs: int
+    """0 if the method sets no limit."""
+    simulator: str | None = None
+
+    @staticmethod
+    def account(title: str, progress: dict[str, Any]) -> str:
+        return (
+            f"The {title} is at {progress['phase'].replace('_', ' ')}, after some {progress['runs']:,} runs."
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +110,8 @@ class Spec:
     parts: dict[str, Part] = field(default_factory=dict)
     """Every design that may be run, in order."""
     steps: list[Step] = field(default_factory=list)
+    loops: dict[str, Loop] = field(default_factory=dict)
+    """By their folders."""
     simulators: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each other simulator, the fields of this class in which it differs."""
     given: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -107,6 +130,7 @@ class Spec:
         if "parts" not in content:
             raise InputError(f"{layout.spec}: This version of cardiuq did not write it. Run the study again.")
         parts = {name: Part(**part) for name, part in content["parts"].items()}
+        content["loops"] = {name: Loop(**loop) for name, loop in content.get("loops", {}).items()}
         return cls(**content | {"parts": parts, "steps": [Step(**step) for step in content["steps"]]})
 
     def with_simulator(self, name: str | None) -> Spec:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cardiuq.config.variants import Variant
 from cardiuq.core.runs import OK, Runs
+from cardiuq.study.forward import describe_plans
 from cardiuq.study.study import Study, load_study
 from cardiuq.study.supplied import describe_import
 
@@ -25,26 +27,41 @@ def check_study(path: Path, refine: bool = False) -> str:
     ]
     if imported := describe_import(study):
         lines.append(imported["account"])
-    if study.settings.simulator.kind == "tissue":
-        lines += _describe_tissue(study)
+    sections = {name: getattr(study.settings, name) for name in study.settings.analyses()}
+    others = [
+        study.of_section(name)
+        for name, each in sections.items()
+        if isinstance(each, Variant) and each.departs
+    ]
     if refine:
-        return "\n".join([*lines, *_describe_errors(_refine(study, None))])
-    if study.settings.simulator.kind == "offline":
-        lines.append("You run this simulator yourself. `cardiuq run` writes the points to simulate.")
-        return "\n".join(lines)
+        tissue = next((each for each in (study, *others) if each.settings.simulator.kind == "tissue"), study)
+        return "\n".join([*lines, *_describe_tissue(tissue), *_describe_errors(_refine(tissue, None))])
+    lines += _describe_baseline(study)
+    for other in others:
+        lines += [f"As `{other.section}` uses it:", *_describe_baseline(other)]
+    lines += describe_plans(study)
+    if not sections:
+        lines.append("It names no analysis, so `cardiuq run` reports this run alone.")
+    return "\n".join(lines)
+
+
+def _describe_baseline(study: Study) -> Iterator[str]:
+    kind = study.settings.simulator.kind
+    if kind == "offline":
+        yield "You run this simulator yourself. `cardiuq run` writes the points to simulate."
+        return
+    if kind == "tissue":
+        yield from _describe_tissue(study)
     [runs] = study.run_in_blocks(study.simulator.baseline[None])
-    lines.append(_verdict(runs))
+    yield _verdict(runs)
     width = max(map(len, runs.outputs))
     for name in runs.outputs:
         line = f"  {name:<{width}} {runs[name][0]:>11.5g} {runs.units.get(name, ''):<6}"
         if seen := study.settings.observations.get(name):
             line += f" observed {seen.value:g}, sd {seen.sd:g}, discrepancy_sd {seen.discrepancy_sd:g}"
-        lines.append(line.rstrip())
-    if study.settings.simulator.kind == "tissue":
-        lines.append("For each output's numerical error, add --refine.")
-    if not study.settings.analyses():
-        lines.append("It names no analysis, so `cardiuq run` reports this run alone.")
-    return "\n".join(lines)
+        yield line.rstrip()
+    if kind == "tissue":
+        yield "For each output's numerical error, add --refine."
 
 
 def numerical_error(study: Study, points: Any = None) -> xr.Dataset:
@@ -94,6 +111,10 @@ def _describe_tissue(study: Study) -> Iterator[str]:
 
     simulator = tissue_of(study)
     yield f"The tissue is {describe_geometry(simulator.preparation.geometry)}."
+    preparation = simulator.preparation
+    for name, offset in preparation.probe_offsets().items():
+        if offset > 0.01 * preparation.geometry.spacing:
+            yield f"The probe {name} is {offset:.2g} mm from its node."
     with study.locating():
         steps = simulator.resolution(simulator.baseline)
     if steps:

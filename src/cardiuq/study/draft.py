@@ -54,20 +54,26 @@ class Draft:
         self._scope, self._key = name, digest([self._key, causes, *map(_code, code)])[:16]
         self.spec.keys[name] = self._key
 
-    def simulator(self, study: Study | None = None, *, traced: bool = False) -> str | None:
+    @property
+    def latest_scope(self) -> str:
+        return self._scope
+
+    def simulator(
+        self, study: Study | None = None, *, traced: bool = False, label: str | None = None
+    ) -> str | None:
         """Return the name by which parts run a variant of the study, such as `Study.of_section` gives.
 
-        With `traced`, it records action potentials if it `can_trace`.
+        With `traced`, it records action potentials if it `can_trace`. A `label` tells several variants apart.
         """
         study = study or self.study
         changes = {} if study is self.study else _describe(study, self.layout)
         spec = replace(self.spec, **changes)
         if traced := traced and study.can_trace:
             changes |= dict.fromkeys(("fingerprint", "built_fingerprint"), spec.traces_fingerprint)
-            changes["traced"] = True
+            changes |= {"traced": True, "units": dict(replace(study, traced=True).simulator.units)}
         if not changes:
             return None
-        name = self.analysis + ", traced" * traced
+        name = self.analysis + f" of {label}" * bool(label) + ", traced" * traced
         self.spec.simulators[name] = changes
         return name
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,7 @@ def forecast(schedule: Schedule) -> str:
         hours = "?" if due and seconds is None else _hours(cost)
         rows.append([spec.parts[part].label, tally.runs, reused, due, jobs, hours])
     rows.append(["total", "", "", total, "", "?" if unmeasured else _hours(core_seconds)])
-    lines = [f"Plan for {spec.study}", "", *_table(rows), ""]
+    lines = [f"Plan for {spec.study}", "", *([*_table(rows), ""] if specs else []), *_loops(plan)]
     lines += [spec.imported["account"]] if spec.imported else []
     if len(tallies) < len(specs):
         sooner = " The waves may also end sooner." * ("history_matching" in spec.analyses)
@@ -62,6 +63,19 @@ def forecast(schedule: Schedule) -> str:
             most = sum(rate * (limit or 0) for rate, limit in unmeasured)
             lines.append(f"At the simulator's time limit, that is {most:.3g} core-hours.")
     return "\n".join([*lines, ""])
+
+
+def _loops(plan: Plan) -> Iterator[str]:
+    """Tell of the jobs whose runs cannot be counted beforehand."""
+    for loop in plan.spec.loops.values():
+        if plan.stamp(loop.scope).exists() and (plan.layout.root / loop.result).exists():
+            yield f"The {loop.title} is done."
+            continue
+        own = plan.spec.with_simulator(loop.simulator)
+        seconds = _cost_elsewhere(own, RunStore.of(plan.layout.store, own)) if loop.most_runs else None
+        limit = f", up to about {loop.most_runs:,} runs" * bool(loop.most_runs)
+        cost = f" Each 10,000 runs take {_hours(1e4 * seconds * own.ranks)} core-hours." if seconds else ""
+        yield f"The {loop.title} is one job, which runs the simulator as often as it needs{limit}.{cost}"
 
 
 def _tallies(plan: Plan, specs: dict[str, Spec]) -> dict[str, Tally]:

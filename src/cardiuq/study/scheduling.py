@@ -71,6 +71,9 @@ class Schedule:
     def cores(self, ranks: int) -> int:
         return 1 if self.on_cluster else ranks
 
+    def step_cores(self, step: Step) -> int:
+        return self.cores(self.record().workers if step.all_cores else step.ranks)
+
     def simulation_resources(self) -> Resources:
         def runtime(wildcards: Any, attempt: int) -> int:
             batch = wildcards.get("batch")

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from cardiuq.store.json_files import read_summaries, write_json
+from cardiuq.store.json_files import read_json, read_summaries, write_json
 from cardiuq.store.layout import AUDIT, Layout
-from cardiuq.store.spec import Spec
+from cardiuq.store.spec import Loop, Spec
 from cardiuq.study.analyses import analyses, parts_due
 from cardiuq.study.driver import DriverRecord, is_held
 from cardiuq.study.sizing import duration, job_count
@@ -28,6 +28,11 @@ def describe_progress(layout: Layout) -> str:
             for part in spec.parts_of(name)
             if part in tallies
         ]
+        lines += [
+            Loop.account(loop.title, read_json(layout.progress(folder)))
+            for folder, loop in spec.loops.items()
+            if loop.analysis == name and layout.progress(folder).exists()
+        ]
         if name in summaries and (account := analyses()[name].describe(summaries[name])):
             lines.append(account)
     if layout.report.exists():
@@ -42,7 +47,9 @@ def describe_progress(layout: Layout) -> str:
         states = Counter(record.slurm_jobs().values())
         running = states.total() - states["PENDING"]
         lines.append(f"Slurm jobs: {states['PENDING']} queued, {running} running.")
-    if record:
+    if loops := [each.title for each in spec.loops.values() if not (layout.root / each.result).exists()]:
+        lines.append(f"Time left: not known, since the {loops[0]} runs until its method ends.")
+    elif record:
         lines.append(_describe_time_left(spec, record, due, tallies))
     return "\n".join(lines)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 from cardiuq.config.document import locating
 from cardiuq.config.kinds import StudySimulator
 from cardiuq.config.schema import StudySettings, parse_settings, read_settings
-from cardiuq.config.variants import locating_in
+from cardiuq.config.variants import Variant, locating_in
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
 from cardiuq.core.launcher import available_cores
@@ -26,6 +26,7 @@ from cardiuq.study.inputs import complete_parameters
 if TYPE_CHECKING:
     import xarray as xr
 
+    from cardiuq.calibrate.bayes.result import Analysis as Drawn
     from cardiuq.sensitivity.analysis import Analysis
     from cardiuq.store.spec import Spec
 
@@ -64,11 +65,22 @@ class Study:
     def of_section(self, name: str) -> Study:
         """Return the study with the simulator, protocols, parameters and outputs that an analysis gives."""
         section = getattr(self.settings, name)
-        if not section.departs:
-            return self
-        with locating_in(self.path, name):
-            content = section.merged(self.settings.model_dump(mode="json"), self.settings.wanted_outputs())
-            return Study(self.path, parse_settings(content), self.folder, name)
+        return self.varied(section, name) if section.departs else self
+
+    def varied(self, variant: Variant, place: str) -> Study:
+        """`place` is where the study file has the variant: its keys, joined by dots."""
+        with locating_in(self.path, place):
+            content = variant.merged(self.settings.model_dump(mode="json"), self.settings.wanted_outputs())
+            return Study(self.path, parse_settings(content), self.folder, place)
+
+    def with_section(self, name: str, changes: Mapping[str, Any]) -> Study:
+        """Return the study with an analysis's section, in which some keys are changed."""
+        content = self.settings.model_dump(mode="json")
+        content[name] = (content[name] or {}) | dict(changes)
+        try:
+            return replace(self, settings=parse_settings(content))
+        except InputError as error:
+            raise InputError(f"{'.'.join(map(str, error.key))}: {error}", key=error.key) from None
 
     @cached_property
     def space(self) -> ParameterSpace:
@@ -142,6 +154,18 @@ class Study:
 
         return in_memory(self, "sensitivity", settings, cores)
 
+    def calibrate(self, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `calibration` in memory, from the prior, with any of its keys changed."""
+        from cardiuq.study.posterior import calibrate_in_memory
+
+        return calibrate_in_memory(self, settings, cores)
+
+    def predict(self, calibration: Drawn, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `prediction` in memory, from `calibrate` or from `Results.calibration`."""
+        from cardiuq.study.posterior import predict_in_memory
+
+        return predict_in_memory(self, calibration, settings, cores)
+
     def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
         simulator, kind = self.simulator, self.settings.kind()
@@ -188,4 +212,13 @@ def load_study(path: Path | str) -> Study:
         from cardiuq.study.forward import check_sections
 
         check_sections(study)
+    if study.settings.calibration:
+        from cardiuq.study import posterior
+
+        posterior.check_sections(study)
+    for name in ("population", "hierarchical", "assimilation"):
+        if getattr(study.settings, name):
+            from cardiuq.study.cells import task_of
+
+            task_of(study, name)
     return study

@@ -1,1 +1,1 @@
-"""What a posterior says of outputs that were not fitted: predictions, scores, decisions, model weights."""
+"""What a posterior predicts, how well that meets data which it never saw, and which model to believe."""

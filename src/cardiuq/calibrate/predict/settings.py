@@ -1,4 +1,4 @@
-"""The study file's `prediction` and `comparison` sections."""
+"""What to predict, and how to weigh models."""
 
 from typing import Literal, Self
 
@@ -47,10 +47,6 @@ class PredictionSettings(Settings):
     """The error of a future measurement of outputs that have no observation."""
     discrepancy_sd: dict[str, Positive] = Field(default_factory=dict)
     """How far reality may lie from the simulator, for outputs that have no observation."""
-    emulator_runs: int | None = Field(default=None, ge=16, le=2000)
-    """Simulate only so many draws, and emulate the rest."""
-    numerical_runs: int = Field(default=16, ge=1, le=10_000)
-    """Draws that a finer solver repeats, to measure the numerical error."""
     events: dict[str, Event] = Field(default_factory=dict)
     actions: dict[str, Action] = Field(default_factory=dict)
 
@@ -62,6 +58,14 @@ class PredictionSettings(Settings):
                     hint = suggest(event, self.events, "Define it under `events`.")
                     raise ValueError(f"The action {name!r} names an unknown event, {event!r}. {hint}")
         return self
+
+    def named_outputs(self) -> list[str]:
+        """Return the outputs that these settings speak of."""
+        names = [*self.measurement_sd, *self.discrepancy_sd]
+        names += [event.output for event in self.events.values() if event.output]
+        return list(
+            dict.fromkeys([*names, *(name for each in self.actions.values() for name in each.outputs)])
+        )
 
 
 class ComparisonSettings(Settings):

@@ -45,7 +45,7 @@ def build(results: Results) -> Section:
         np.ptp(whole.position([part.low, part.high])) for whole, part in zip(scales, close, strict=True)
     ]
     if not empty and (min(widths) < 0.25 or len(shown) <= 3):
-        layer = density_layer(_shares(sample[:, shown], close), "Share of the draws in a cell")
+        layer = density_layer(cell_shares(sample[:, shown], close), "Share of the draws in a cell")
         caption = (
             "The kept region from close up. Each axis spans only the draws, and grey cells hold none of them."
         )
@@ -99,7 +99,7 @@ def _scales(projections: xr.Dataset) -> list[Scale]:
     return [Scale(row[0], row[-1], bool(log)) for row, log in zip(edges, logs, strict=True)]
 
 
-def _shares(sample: FloatArray, scales: list[Scale]) -> FloatArray:
+def cell_shares(sample: FloatArray, scales: list[Scale]) -> FloatArray:
     """Return the share of `sample` in each cell of each pair, (n, n, n_bins, n_bins)."""
     n_bins = 32 if len(scales) == 2 else 16
     positions = np.array([scale.position(values) for scale, values in zip(scales, sample.T, strict=True)])

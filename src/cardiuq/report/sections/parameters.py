@@ -21,7 +21,7 @@ from cardiuq.report.wording import (
 )
 from cardiuq.store.results import Results
 
-_VERDICTS = {
+VERDICTS = {
     "constrained": "constrained",
     "combination": "only in combination",
     "shifted": "weakly constrained",
@@ -72,7 +72,7 @@ def _remaining(results: Results) -> Finding:
 
 
 def _findings(results: Results, found: Sequence[Constraint]) -> list[Finding]:
-    by_verdict = {verdict: [each for each in found if each.verdict == verdict] for verdict in _VERDICTS}
+    by_verdict = {verdict: [each for each in found if each.verdict == verdict] for verdict in VERDICTS}
     findings = [_constrained(results, sorted(by_verdict["constrained"], key=lambda each: each.prior_share))]
     if tied := by_verdict["combination"]:
         closest = max(tied, key=lambda each: each.tie)
@@ -128,7 +128,7 @@ def _table(results: Results, found: Sequence[Constraint]) -> Table:
         [
             [
                 label(each.name, unit_of(results, each.name)),
-                _VERDICTS[each.verdict],
+                VERDICTS[each.verdict],
                 _ranges(each),
                 percent(each.prior_share),
                 number(each.median, like=each.ranges[0]) if len(each.ranges) == 1 else NONE,
@@ -147,6 +147,6 @@ def _row(results: Results, sample: FloatArray, found: Constraint, index: int) ->
         prior=results.space.priors[found.name],
         values=sample[:, index],
         ranges=found.ranges,
-        note=_VERDICTS[found.verdict],
+        note=VERDICTS[found.verdict],
         published=None if published is None else published[index],
     )

@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 NAMES = (
     "baseline",
     "history_matching",
+    "calibration",
+    "prediction",
+    "comparison",
+    "population",
+    "hierarchical",
+    "assimilation",
     "propagation",
     "sensitivity",
     "maps",
