@@ -10,11 +10,15 @@ from cardiuq.core.settings import Settings
 from cardiuq.sensitivity.settings import PropagationSettings, SensitivitySettings
 
 SOURCES = ("prior", "region")
+CHANGE, IS, FAILED = "_change", "is_", "is_failed"
+"""How the names of derived outputs end or begin."""
 
 
 class ForwardSection(Variant):
     relative_to: str | None = None
     """A protocol. Each output of another gains `<output>_change`, its difference from this one's."""
+    failure_outputs: bool = False
+    """Whether to add yes/no outputs: `is_failed`, and `is_<status>` for each failure that occurs."""
     traces: bool = True
     """Whether to record a cell's action potentials, for bands or indices over time."""
 
@@ -43,11 +47,20 @@ class PropagationSection(ForwardSection, PropagationSettings):
     @field_validator("inputs", mode="before")
     @classmethod
     def _is_a_source(cls, inputs: Any) -> Any:
-        if not isinstance(inputs, dict | Samples) and inputs not in SOURCES:
+        if not isinstance(inputs, dict | Samples) and str(inputs) not in SOURCES:
             hint = suggest(str(inputs), SOURCES, "Give prior, region, {table: FILE} or {results: FOLDER}.")
             raise InputError(f"Inputs cannot come from {inputs!r}. {hint}")
         return inputs
 
 
 class SensitivitySection(ForwardSection, SensitivitySettings):
-    pass
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_the_priors(cls, section: Any) -> Any:
+        if isinstance(section, dict) and "inputs" in section:
+            raise InputError(
+                "Sensitivity analysis varies each input on its own, but draws from a region or a table "
+                "depend on each other. Remove `inputs`, and give ranges under `parameters`.",
+                key=("inputs",),
+            )
+        return section

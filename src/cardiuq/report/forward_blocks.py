@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from cardiuq.config.forward import CHANGE, IS
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Finding, Plot, Table
@@ -13,7 +14,6 @@ from cardiuq.report.wording import label, listed, number, percent, span
 from cardiuq.store.results import Results
 
 MOST_DRAWN = 24
-CHANGE = "_change"
 
 
 def own_results(results: Results, analysis: str) -> Results:
@@ -32,6 +32,11 @@ def output_unit(results: Results, name: str) -> str:
 
 def output_label(results: Results, name: str) -> str:
     return label(name, output_unit(results, name))
+
+
+def is_mark(results: Results, name: str) -> bool:
+    """Whether an output only says that a run failed."""
+    return name.startswith(IS) and name.removesuffix(CHANGE) not in results.spec.outputs
 
 
 def with_interval(value: float, low: float, high: float) -> str:
@@ -58,10 +63,14 @@ def how_run(results: Results, analysis: str) -> str:
         sentences.append(
             f"An output that ends in {CHANGE} is each point's difference from {section['relative_to']}."
         )
+    if section["failure_outputs"]:
+        sentences.append(
+            f"An output that begins with {IS} is 1 if the run failed in that way, and otherwise 0."
+        )
     return "".join(f" {sentence}" for sentence in sentences)
 
 
-def doubts(figures: xr.Dataset, title: str) -> tuple[list[Block], list[Finding]]:
+def doubts(figures: xr.Dataset, subject: str) -> tuple[list[Block], list[Finding]]:
     """Tell of each output that has a `reason`, or no result."""
     columns = (figures[key].values.tolist() for key in ("output", "status", "reason"))
     noted = [
@@ -75,13 +84,14 @@ def doubts(figures: xr.Dataset, title: str) -> tuple[list[Block], list[Finding]]
     table = Table(
         "Outputs that need a word of care.", ["Output", "Status", "Why"], rows, folded=len(rows) > 12
     )
-    lacking = [name for name, status, _ in noted if status not in ("ok", "constant")]
-    qualified = [name for name, status, _ in noted if status == "ok"]
-    findings = [
-        Finding(lead, f"This holds for {listed(names, most=6)}. {title} says why.", caution=True)
-        for lead, names in (("Some outputs have no result.", lacking), ("Some results need care.", qualified))
-        if names
-    ]
+    lacking = {name: reason for name, status, reason in noted if status not in ("ok", "constant")}
+    qualified = {name: reason for name, status, reason in noted if status == "ok"}
+    findings = []
+    for lead, reasons in (("No {} for {}.", lacking), ("The {} of {} needs care.", qualified)):
+        if reasons:
+            first, *others = dict.fromkeys(reasons.values())
+            why = f"For {next(iter(reasons))}: {first} The section tells of the rest." if others else first
+            findings.append(Finding(lead.format(subject, listed(list(reasons), most=4)), why, caution=True))
     return [table], findings
 
 

@@ -106,7 +106,7 @@ def main_effects(indices: xr.Dataset, titles: Sequence[str], shares: FloatArray)
         for index in range(len(names)):
             _line(axes, 100 * shares[index], middle[index], [low[index], high[index]], COLOURS[index])
         axes.set_title(drawing.wrapped(title, room))
-        Scale(0, 100).apply(axes, "x", label="Percentile of the prior")
+        Scale(0, 100).apply(axes, "x", label="Prior percentile")
         scale.apply(axes, "y", label="")
     return figure
 

@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -18,7 +17,7 @@ import numpy as np
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.files import digest, replacing
 from cardiuq.core.runs import OK, TIMED_OUT, Runs, Trace, concatenate, timed_out
-from cardiuq.store.catalogue import ROW, Entry, all_rows, point_hashes, read_index, write_index
+from cardiuq.store.catalogue import ROW, Entry, Hashes, all_rows, bits, point_hashes, read_index, write_index
 from cardiuq.store.spec import Spec
 from cardiuq.store.usage import peak_memory_mb
 
@@ -76,9 +75,9 @@ class RunStore:
 
     def look_up(self, points: FloatArray) -> tuple[BoolArray, np.ndarray]:
         """Return which points the catalogue lists, and its `ROW` for each of those."""
-        rows, hashes = np.sort(all_rows(self.catalogue()), order="hash"), point_hashes(points)
-        listed = np.isin(hashes, rows["hash"])
-        return listed, rows[np.searchsorted(rows["hash"], hashes[listed])]
+        rows = all_rows(self.catalogue())
+        listed, at = Hashes.of(points).match(rows["hash"])
+        return np.bincount(listed, minlength=len(points)) > 0, rows[at[np.argsort(listed)]]
 
     def catalogue(self) -> dict[str, Entry]:
         """Return an entry for each readable file, opening only those that the index does not know."""
@@ -122,27 +121,28 @@ class RunStore:
 
     def files_with(self, points: FloatArray) -> list[Path]:
         """Return the files that the catalogue lists for any of the points."""
+        return self._files_with(Hashes.of(points))
+
+    def _files_with(self, wanted: Hashes) -> list[Path]:
         entries = self.catalogue()
         owners = np.repeat(np.arange(len(entries)), [len(entry.rows) for entry in entries.values()])
-        wanted, names = np.isin(all_rows(entries)["hash"], point_hashes(points)), list(entries)
-        return [self.folder / names[owner] for owner in np.unique(owners[wanted])]
+        names = list(entries)
+        return [self.folder / names[at] for at in np.unique(owners[wanted.hold(all_rows(entries)["hash"])])]
 
     def _find(self, points: FloatArray, missing: BoolArray) -> Iterator[tuple[IntArray, Runs]]:
         """Yield rows of `points` with their stored runs, and strike those rows from `missing`."""
-        wanted = defaultdict(list)
-        for row, key in enumerate(_keys(points)):
-            wanted[key].append(row)
-        for path in self.files_with(points):
+        wanted = Hashes.of(points)
+        for path in self._files_with(wanted):
             try:
                 stored, _ = self._read(path, with_traces=True)
             except (OSError, RuntimeError) as error:
                 _warn_of_damage(path, error)
                 continue
-            pairs = [(row, at) for at, key in enumerate(_keys(stored.points)) for row in wanted.pop(key, ())]
-            if pairs:
-                rows, source = np.array(pairs).T
-                missing[rows] = False
-                yield rows, stored.take(source)
+            rows, source = wanted.match(point_hashes(stored.points))
+            new = missing[rows] & (bits(points[rows]) == bits(stored.points[source])).all(axis=1)
+            if new.any():
+                missing[rows[new]] = False
+                yield rows[new], stored.take(source[new])
 
     def _read(self, path: Path, *, with_traces: bool) -> tuple[Runs, dict]:
         """Return the file's runs that can serve this study, and its header."""
@@ -204,7 +204,3 @@ def _warn(path: Path, cause: str) -> None:
 def _warn_of_damage(path: Path, error: Exception) -> None:
     cause = getattr(error, "strerror", None) or str(error)
     _warn(path, "truncated or corrupt" if "NetCDF" in cause else cause)
-
-
-def _keys(points: FloatArray) -> list[bytes]:
-    return [point.tobytes() for point in np.asarray(points, dtype=np.float64)]

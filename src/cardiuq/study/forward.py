@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cardiuq.config.document import LocatedError, locating
-from cardiuq.config.forward import PropagationSection, Samples, SensitivitySection
+from cardiuq.config.forward import CHANGE, FAILED, IS, PropagationSection, Samples, SensitivitySection
 from cardiuq.config.parameters import check_names
 from cardiuq.config.validation import validate
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import digest
-from cardiuq.core.runs import Runs, concatenate
+from cardiuq.core.runs import OK, Runs, concatenate
+from cardiuq.sensitivity.settings import Event
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
@@ -35,7 +37,6 @@ MOST_TRACED = 2000
 """Up to so many runs all keep their action potentials."""
 TRACED_APART = 500
 """The further runs that give a larger propagation its bands."""
-CHANGE = "_change"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,13 @@ class Forward:
         space, outputs = self.study.space, self.study.simulator.outputs
         changes = list(self._changes(outputs))
         check_names([(name, (self.name, "relative_to")) for name in (*space.names, *outputs, *changes)])
-        known = {"outputs": [*outputs, *changes], **self._given} if self.name == PROPAGATION else {}
+        failed = [FAILED] * self.section.failure_outputs
+        if failed and (taken := [name for name in (*space.names, *outputs) if name.startswith(IS)]):
+            raise InputError(
+                f"The outputs that this adds begin with {IS!r}, and so does {taken[0]!r}. Rename that.",
+                key=(self.name, "failure_outputs"),
+            )
+        known = {"outputs": [*outputs, *changes, *failed], **self._given} if self.name == PROPAGATION else {}
         self._method.check(space, self.section, **known)
 
     @cached_property
@@ -87,10 +94,13 @@ class Forward:
         return self._wants_traces and sum(self.counts) <= MOST_TRACED
 
     @property
-    def traced_apart(self) -> Forward | None:
-        """The smaller propagation whose runs keep their action potentials, if this one's are too many."""
-        if self.name != PROPAGATION or self.traces_all or not self._wants_traces:
-            return None
+    def traces_apart(self) -> bool:
+        """Whether `sampled` gives the bands, since there are too many runs to keep every trace."""
+        return self.name == PROPAGATION and self._wants_traces and not self.traces_all
+
+    @property
+    def sampled(self) -> Forward:
+        """A small propagation of the same inputs, on the simulator."""
         return replace(
             self, section=PropagationSection(samples=TRACED_APART, quantiles=self.section.quantiles)
         )
@@ -107,13 +117,13 @@ class Forward:
         return self._method.design(self.study.space, self.section, self._seed, runs=runs, **self._given)
 
     def analyse(self, rounds: Sequence[Runs], traced: Runs | None = None) -> Analysis:
-        """`traced` are the runs of `traced_apart`."""
-        analysis = self._method.analyse(
-            self.study.space, self.section, self._joined(rounds), self._seed, **self._given
-        )
-        if traced is not None and (apart := self.traced_apart):
-            return replace(analysis, traces=apart.analyse([traced]).traces)
-        return analysis
+        """`traced` are the runs of `sampled`."""
+        runs, section = self._joined(rounds), self.section
+        if self.name == PROPAGATION and section.failure_outputs:
+            events = {name: Event(output=name, above=0.5) for name in runs.outputs if name.startswith(IS)}
+            section = section.model_copy(update={"events": events | section.events})
+        analysis = self._method.analyse(self.study.space, section, runs, self._seed, **self._given)
+        return analysis if traced is None else replace(analysis, traces=self.sampled.analyse([traced]).traces)
 
     @property
     def _method(self) -> Any:
@@ -154,15 +164,21 @@ class Forward:
         return changes
 
     def _joined(self, rounds: Sequence[Runs]) -> Runs:
+        """Return the runs as one, with the outputs that the section derives from the simulator's."""
         runs = concatenate(rounds)
         changes = self._changes(runs.outputs)
+        added = {change: runs[name] - runs[base] for change, (name, base) in changes.items()}
+        units = {change: runs.units[name] for change, (name, _) in changes.items() if name in runs.units}
+        if self.section.failure_outputs:
+            marks = {IS + status: runs.status == status for status in sorted(set(runs.status) - {OK})}
+            marks = {FAILED: ~runs.ok} | {name: mark for name, mark in marks.items() if name != FAILED}
+            added |= {name: mark.astype(float) for name, mark in marks.items()}
+            units |= dict.fromkeys(marks, "1")
         return replace(
             runs,
-            outputs=(*runs.outputs, *changes),
-            values=np.column_stack(
-                [runs.values, *(runs[name] - runs[base] for name, base in changes.values())]
-            ),
-            units={**runs.units, **{c: runs.units[n] for c, (n, _) in changes.items() if n in runs.units}},
+            outputs=(*runs.outputs, *added),
+            values=np.column_stack([runs.values, *added.values()]),
+            units={**runs.units, **units},
         )
 
 
@@ -174,6 +190,16 @@ def check_sections(study: Study) -> None:
                 Forward.of(study, name).check()
 
 
+def describe_plans(study: Study) -> Iterator[str]:
+    """Say what each of the two analyses would simulate."""
+    for name in SECTIONS:
+        if section := getattr(study.settings, name):
+            forward = Forward.of(study, name)
+            runs = sum(forward.counts) + (sum(forward.sampled.counts) if forward.traces_apart else 0)
+            given = f" The draws of {', '.join(forward.draws)} are given." if forward.draws else ""
+            yield f"{name.capitalize()} takes {runs:,} runs{', for emulators' * section.emulated}.{given}"
+
+
 def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | None) -> Analysis:
     """Do what the workflow would, with `changes` to the section. Nothing is stored."""
     from cardiuq.store.datasets import points_matrix
@@ -181,7 +207,11 @@ def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | 
     before = getattr(study.settings, name)
     content = (before.model_dump(exclude_unset=True) if before else {}) | dict(changes)
     given: Any = content.get("inputs")
-    if is_table := hasattr(given, "keys") and not all(isinstance(each, str) for each in dict(given).values()):
+    is_table = name == PROPAGATION and hasattr(given, "keys")
+    if is_table and all(isinstance(each, str | Path | None) for each in dict(given).values()):
+        folder = Path.cwd() if "inputs" in changes else study.folder
+        is_table, content["inputs"] = False, {key: str(folder / at) for key, at in dict(given).items() if at}
+    elif is_table:
         del content["inputs"]
     try:
         section = validate(SECTIONS[name], content)
@@ -201,8 +231,7 @@ def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | 
     rounds: list[Runs] = []
     for _ in forward.counts:
         rounds.append(run(forward.design(rounds), forward.traces_all))
-    apart = forward.traced_apart
-    return forward.analyse(rounds, run(apart.design(), True) if apart else None)
+    return forward.analyse(rounds, run(forward.sampled.design(), True) if forward.traces_apart else None)
 
 
 def _frozen(layout: Layout, name: str) -> tuple[Forward, Any]:
@@ -228,8 +257,8 @@ def _design(name: str, layout: Layout, round_: str = "1") -> None:
         number, names = int(round_), forward.study.space.names
         earlier = [results.runs(layout.round(name, each)) for each in range(1, number)]
         write_design(layout.design(layout.round(name, number)), names, forward.design(earlier))
-        if number == 1 and layout.traced(name) in results.spec.parts and (apart := forward.traced_apart):
-            write_design(layout.design(layout.traced(name)), names, apart.design())
+        if number == 1 and layout.traced(name) in results.spec.parts:
+            write_design(layout.design(layout.traced(name)), names, forward.sampled.design())
 
 
 def _analyse(name: str, layout: Layout) -> None:

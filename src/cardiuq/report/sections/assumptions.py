@@ -1,6 +1,7 @@
 """What the study was told: observations, discrepancies, priors and the rule for a match."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
@@ -8,6 +9,8 @@ from cardiuq.report.blocks import Block, Section, Table
 from cardiuq.report.study_facts import bands, unit_of
 from cardiuq.report.wording import NONE, label, listed, number, span
 from cardiuq.store.results import Results
+
+_VERBS = {"scales": "multiplies", "sets": "replaces"}
 
 
 def build(results: Results) -> Section:
@@ -51,7 +54,7 @@ def _observations(results: Results) -> list[Block]:
 def priors_table(results: Results, names: Sequence[str]) -> Table:
     entries = results.spec.settings["parameters"]
     rows = [
-        [label(name, unit_of(results, name)), _prior(entries[name]), _target(entries[name])] for name in names
+        [label(name, unit_of(results, name)), _prior(entries[name]), target(results, name)] for name in names
     ]
     columns = 3 if any(row[2] != NONE for row in rows) else 2
     pairs = [each for each in results.spec.settings["correlations"] if set(each["between"]) <= set(names)]
@@ -90,8 +93,27 @@ def _prior(entry: Mapping[str, Any]) -> str:
     return f"{entry['prior']} with mean {given['mean']} and sd {given['sd']}{''.join(cuts)}"
 
 
-def _target(entry: Mapping[str, Any]) -> str:
-    for key, verb in (("scales", "multiplies"), ("sets", "replaces")):
-        if names := entry.get(key):
-            return f"{verb} {names if isinstance(names, str) else listed(names)}"
-    return NONE
+def target(results: Results, name: str) -> str:
+    """Say what a parameter does: everywhere, and in the protocols that name it."""
+    entry = results.spec.settings["parameters"][name]
+    everywhere = [
+        f"{verb} {names if isinstance(names, str) else listed(names)}"
+        for key, verb in _VERBS.items()
+        if (names := entry.get(key))
+    ]
+    places = defaultdict(list)
+    for title, protocol in (results.spec.settings["simulator"].get("protocols") or {}).items():
+        for role in (role for role, value in _entries(protocol) if value == name):
+            places[role].append(title)
+    named = [f"{role} in {listed(titles, most=4)}" for role, titles in places.items()]
+    return "; ".join(everywhere + named) or NONE
+
+
+def _entries(protocol: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each of a protocol's settings that may be a parameter's name, after its role."""
+    for key, verb in _VERBS.items():
+        yield from ((f"{verb} {name}", value) for name, value in (protocol.get(key) or {}).items())
+    if drug := protocol.get("drug"):
+        yield "the concentration", drug["concentration"]
+        for name, curve in drug["blocks"].items():
+            yield from ((f"the IC50 of {name}", curve["ic50"]), (f"the Hill slope of {name}", curve["hill"]))

@@ -8,16 +8,18 @@ import xarray as xr
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from cardiuq.config.forward import CHANGE, FAILED, IS
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.runs import Runs
 from cardiuq.report import distribution_plots, drawing, forward_blocks
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
-from cardiuq.report.forward_blocks import CHANGE, MOST_DRAWN, output_label, output_unit, with_interval
-from cardiuq.report.sections.assumptions import priors_table
+from cardiuq.report.forward_blocks import MOST_DRAWN, output_label, output_unit, with_interval
+from cardiuq.report.sections.assumptions import priors_table, target
 from cardiuq.report.study_facts import unit_of
 from cardiuq.report.trace_plot import BAND_COLOUR, MOST_TRACES, Curves, trace_figure
 from cardiuq.report.wording import NONE, count, label, listed, number, percent, span, with_unit
 from cardiuq.sensitivity.analysis import Analysis
+from cardiuq.sensitivity.screen import is_constant
 from cardiuq.store.results import Results
 
 NAME, TITLE = "propagation", "Propagation"
@@ -30,8 +32,8 @@ def build(results: Results) -> Section:
         return Section(TITLE, findings=[Finding("Nothing was propagated.", "The region is empty.")])
     runs = forward_blocks.own_runs(results, NAME)
     samples = {name: _finite(analysis.dataset[name].values) for name in figures["output"].values.tolist()}
-    varied = {name: values for name, values in samples.items() if len(values) > 1 and np.ptp(values) > 0}
-    notes, cautions = forward_blocks.doubts(figures, TITLE)
+    varied = {name: values for name, values in samples.items() if _varies(own, name, values)}
+    notes, cautions = forward_blocks.doubts(figures, "prediction")
     blocks = [
         *_inputs(results, own, analysis),
         _outputs(own, figures),
@@ -53,29 +55,39 @@ def _finite(values: FloatArray) -> FloatArray:
     return values[np.isfinite(values)]
 
 
+def _varies(own: Results, name: str, values: FloatArray) -> bool:
+    return len(values) > 1 and not is_constant(values) and not forward_blocks.is_mark(own, name)
+
+
 def _inputs(results: Results, own: Results, analysis: Analysis) -> list[Block]:
-    source, summary = results.section(NAME)["inputs"], analysis.summary
-    given = results.spec.given.get(NAME, {}).get("parameters", [])
+    summary, given = analysis.summary, results.spec.given.get(NAME, {}).get("parameters", [])
     rest = [name for name in own.space.names if name not in given]
-    if not given:
-        origin = "from the priors"
-    else:
-        where = (
-            "the region that history matching kept"
-            if source == "region"
-            else Path(source["table"] or source["results"]).name
-        )
-        kept = "the region kept in " * (source != "region" and not source["table"])
-        origin = f"of {listed(given)} from {kept}{where}" + f", with {listed(rest)} from the prior," * bool(
-            rest
-        )
-    route = (
-        "simulated" if analysis.emulators is None else f"put through emulators of {summary['runs']:,} runs"
-    )
-    text = (
-        f"{count(summary['samples'], 'draw')} {origin} were {route}.{forward_blocks.how_run(results, NAME)}"
-    )
-    return [text, priors_table(own, rest)] if rest else [text]
+    origin = _source(results.section(NAME)["inputs"])
+    origin += f", with {listed(rest)} from the prior," * bool(given and rest)
+    emulated = results.section(NAME)["emulator"] != "none"
+    route = f"put through emulators of {summary['runs']:,} runs" if emulated else "simulated"
+    text = f"{count(summary['samples'], 'draw')} from {origin} were {route}."
+    blocks: list[Block] = [text + forward_blocks.how_run(results, NAME)]
+    blocks += [_given(own, analysis.dataset, given)] if given else []
+    return blocks + ([priors_table(own, rest)] if rest else [])
+
+
+def _source(inputs: str | dict[str, str]) -> str:
+    if isinstance(inputs, str):
+        return "the priors" if inputs == "prior" else "the region that history matching kept"
+    if inputs["table"]:
+        return Path(inputs["table"]).name
+    return f"the region kept in {Path(inputs['results']).name}"
+
+
+def _given(own: Results, samples: xr.Dataset, names: list[str]) -> Table:
+    rows = []
+    for name in names:
+        low, median, high = np.quantile(samples[name].values, [0.025, 0.5, 0.975])
+        rows.append([label(name, unit_of(own, name)), number(median), span(low, high), target(own, name)])
+    columns = 4 if any(row[3] != NONE for row in rows) else 3
+    header = ["Parameter", "Median", "Middle 95%", "Acts on"][:columns]
+    return Table("The given draws, which keep their dependence.", header, [row[:columns] for row in rows])
 
 
 def _outputs(own: Results, figures: xr.Dataset) -> Table:
@@ -171,6 +183,8 @@ def _dose_response(own: Results, samples: dict[str, FloatArray]) -> list[Block]:
 
 def _condition(own: Results, event: xr.Dataset) -> str:
     name = event["event_output"].item()
+    if name == event["event"].item() and forward_blocks.is_mark(own, name):
+        return "the run fails" + f" by {name.removeprefix(IS)}" * (name != FAILED)
     limits = {side: event[f"event_{side}"].item() for side in ("above", "below")}
     bounds = " and ".join(
         f"{side} {number(limit, 6)}" for side, limit in limits.items() if np.isfinite(limit)
@@ -272,8 +286,15 @@ def _findings(own: Results, figures: xr.Dataset, varied: dict[str, FloatArray]) 
         f"{name} is {with_unit(span(*np.quantile(varied[name], [0.025, 0.975])), output_unit(own, name))}"
         for name in names
     ]
-    if ranges:
-        findings.append(Finding("The predictions.", f"In the middle 95% of draws, {listed(ranges, most=6)}."))
+    fixed = [
+        f"{name} is {with_unit(number(mean, 4), output_unit(own, name))}"
+        for name, mean in zip(figures["output"].values.tolist(), figures["mean"].values, strict=True)
+        if name not in varied and np.isfinite(mean) and not forward_blocks.is_mark(own, name)
+    ]
+    sentences = [f"In the middle 95% of draws, {listed(ranges, most=6)}."] * bool(ranges)
+    sentences += [f"In every draw, {listed(fixed, most=4)}."] * bool(fixed)
+    if sentences:
+        findings.append(Finding("The predictions.", " ".join(sentences)))
     if chances := [f"{name}, {_chance(event)}" for name, event in _each_event(figures).items()]:
         findings.append(
             Finding("The chance of each event.", f"With its 95% interval: {'; '.join(chances[:8])}.")

@@ -14,12 +14,17 @@ from cardiuq.sensitivity.analysis import Analysis
 from cardiuq.store.results import Results
 
 NAME, TITLE = "sensitivity", "Sensitivity"
-_MOST_PANELS, _MOST_TRACES, _MOST_PAIRS, _MOST_ROWS = 12, 4, 15, 3000
+_MOST_PANELS, _MOST_TRACES, _MOST_PAIRS, _MOST_ROWS = 18, 4, 15, 3000
 _SOBOL = {"first_order": "First-order", "total": "Total"}
 _MORRIS = {"sigma": "Standard deviation (sigma)", "mu_star": "Mean size (mu*)"}
 _REGRESSION = {
     "regression": "Standardised regression",
     "partial_rank_correlation": "Partial rank correlation",
+}
+_RANKED_BY = {
+    "sobol": "total index",
+    "morris": "mean size of effect",
+    "regression": "partial rank correlation",
 }
 _METHODS = {
     "sobol": (
@@ -48,7 +53,7 @@ def build(results: Results) -> Section:
     method, runs = results.section(NAME)["method"], forward_blocks.own_runs(results, NAME)
     indices = analysis.dataset.isel(output=np.flatnonzero(analysis.dataset["status"].values == "ok"))
     route = "emulators of " * (analysis.emulators is not None) + count(len(runs), "run")
-    notes, findings = forward_blocks.doubts(analysis.dataset, TITLE)
+    notes, findings = forward_blocks.doubts(analysis.dataset, "sensitivity")
     blocks: list[Block] = [
         f"{_METHODS[method][2]} These figures come from {route}, and hold for the priors below."
         + forward_blocks.how_run(results, NAME),
@@ -56,21 +61,13 @@ def build(results: Results) -> Section:
         *notes,
     ]
     if indices.sizes["output"]:
-        blocks += [*_figures(own, indices, method), *_interactions(indices), *_over_time(analysis)]
-        blocks += [_table(indices, _METHODS[method][0], "Every index, with its 95% interval")] * (
-            method != "regression"
-        )
-        blocks += (
-            [
-                _table(
-                    indices,
-                    _REGRESSION | {"rank_correlation": "Rank correlation"},
-                    "Regression and rank correlation",
-                )
-            ]
-            if "regression" in indices
-            else []
-        )
+        blocks += [*_figures(own, indices, method), *_by_output(indices, method), *_interactions(indices)]
+        blocks += _over_time(analysis)
+        if method != "regression":
+            blocks.append(_table(indices, _METHODS[method][0], "Every index, with its 95% interval"))
+        if "regression" in indices:
+            measures = _REGRESSION | {"rank_correlation": "Rank correlation"}
+            blocks.append(_table(indices, measures, "Regression and rank correlation"))
         findings += [_drivers(indices, method), *_fixable(results, analysis)]
     blocks += forward_blocks.emulator_blocks(own, NAME, analysis.emulators)
     blocks += forward_blocks.failure_blocks(own, NAME, runs)
@@ -151,21 +148,35 @@ def _over_time(analysis: Analysis) -> list[Block]:
     ]
 
 
-def _drivers(indices: xr.Dataset, method: str) -> Finding:
+def _leading(indices: xr.Dataset, method: str) -> dict[str, str]:
+    """Name, for each output, up to three inputs whose effect is at least a fifth of the largest."""
     measure = list(_METHODS[method][0])[-1]
     sizes, names = indices[measure].transpose("output", "parameter").values, indices["parameter"].values
-    sentences = []
-    for output, row in zip(indices["output"].values[:6], np.nan_to_num(sizes), strict=False):
+    write = percent if method == "sobol" else (lambda value: number(value, 2))
+    leading = {}
+    for output, row in zip(indices["output"].values.tolist(), np.nan_to_num(sizes), strict=True):
         top = [index for index in np.argsort(-np.abs(row))[:3] if abs(row[index]) >= 0.2 * np.abs(row).max()]
-        write = percent if method == "sobol" else (lambda value: number(value, 2))
-        sentences.append(
-            f"for {output}, {listed([f'{names[index]} ({write(row[index])})' for index in top])}"
-        )
-    by = {"sobol": "total index", "morris": "mean size of effect", "regression": "partial rank correlation"}[
-        method
+        leading[output] = listed([f"{names[index]} ({write(row[index])})" for index in top])
+    return leading
+
+
+def _by_output(indices: xr.Dataset, method: str) -> list[Block]:
+    if "negligible" not in indices or indices.sizes["output"] == 1:
+        return []
+    negligible = indices["negligible"].transpose("output", "parameter").values.astype(bool)
+    rows = [
+        [output, leading, listed(indices["parameter"].values[idle].tolist(), most=20) or NONE]
+        for (output, leading), idle in zip(_leading(indices, method).items(), negligible, strict=True)
     ]
-    more = f" {TITLE} has the other outputs." * (len(sizes) > 6)
-    return Finding("The inputs that matter most.", f"By {by}: {'; '.join(sentences)}.{more}")
+    header = ["Output", f"Leading inputs, by {_RANKED_BY[method]}", "Could be fixed, for this output alone"]
+    return [Table("What matters to each output.", header, rows, folded=len(rows) > 24)]
+
+
+def _drivers(indices: xr.Dataset, method: str) -> Finding:
+    clauses = [f"for {output}, {inputs}" for output, inputs in _leading(indices, method).items()]
+    more = f" {TITLE} has the other outputs." * (len(clauses) > 6)
+    text = f"By {_RANKED_BY[method]}: {'; '.join(clauses[:6])}.{more}"
+    return Finding("The inputs that matter most.", text)
 
 
 def _fixable(results: Results, analysis: Analysis) -> list[Finding]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cardiuq.core.errors import InputError
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
-from cardiuq.study.analyses import Analysis, own_files
+from cardiuq.study.analyses import Analysis, analyses, own_files
 
 if TYPE_CHECKING:
     from cardiuq.core.arrays import FloatArray
@@ -32,8 +34,10 @@ def _draft(draft: Draft) -> None:
 
     name, layout = draft.analysis, draft.layout
     forward = Forward.of(draft.study, name)
-    if getattr(forward.section, "inputs", None) == "region":
+    if (source := getattr(forward.section, "inputs", "prior")) == "region":
         draft.follow("history_matching")
+    elif source != "prior":
+        _require_elsewhere(draft.study.folder / (source.table or source.results), layout)
     if forward.draws is not None:
         draft.spec.given[name] = {"parameters": list(forward.draws), "fingerprint": forward.fingerprint}
     simulator = draft.simulator(forward.study, traced=forward.traces_all)
@@ -47,17 +51,35 @@ def _draft(draft: Draft) -> None:
             earlier = [layout.runs(each) for each in rounds[: number - 1]]
             draft.step(f"refine_{name}", str(number), inputs=earlier, outputs=[layout.design(part)])
     first = rounds[:1]
-    if apart := forward.traced_apart:
+    if forward.traces_apart:
         first.append(layout.traced(name))
-        draft.part(
-            first[1], f"the {name}'s traces", sum(apart.counts), draft.simulator(forward.study, traced=True)
-        )
+        traced = draft.simulator(forward.study, traced=True)
+        draft.part(first[1], f"the {name}'s traces", sum(forward.sampled.counts), traced)
     draft.step(f"design_{name}", outputs=[layout.design(part) for part in first], local=True)
     draft.step(
         f"analyse_{name}",
         inputs=[layout.runs(part) for part in draft.spec.parts_of(name)],
         outputs=[layout.result(name), layout.details(name), layout.summary_of(name)],
     )
+
+
+def _require_elsewhere(source: Path, layout: Layout) -> None:
+    """A run removes and rewrites its own results, so they cannot be its inputs."""
+    scopes = [files for analysis in analyses().values() for files in analysis.scopes.values()]
+    owned = [path.resolve() for files in scopes for path in files(layout)]
+    if source.resolve() == layout.root.resolve() or any(map(source.resolve().is_relative_to, owned)):
+        raise InputError(
+            "This study itself writes these results. Use `inputs: region`, or give --out another folder.",
+            key=("inputs",),
+        )
+
+
+def describe_gaps(summary: dict[str, Any]) -> str:
+    """Return any sentence on the outputs that have no result."""
+    statuses = {name: one["status"] for name, one in summary["outputs"].items()}
+    gaps = [name for name, status in statuses.items() if status not in ("ok", "constant")]
+    named = ", ".join(gaps[:6]) + f" and {len(gaps) - 6} more" * (len(gaps) > 6)
+    return f" There is no result for {named}; the report says why." if gaps else ""
 
 
 def _foresee(layout: Layout, spec: Spec, part: str) -> FloatArray | None:
@@ -68,5 +90,4 @@ def _foresee(layout: Layout, spec: Spec, part: str) -> FloatArray | None:
     if spec.analyses[name] or part not in (layout.round(name, 1), layout.traced(name)):
         return None
     forward = Forward.of(Study.frozen(spec), name)
-    apart = forward.traced_apart if part == layout.traced(name) else None
-    return (apart or forward).design()
+    return (forward.sampled if part == layout.traced(name) else forward).design()
