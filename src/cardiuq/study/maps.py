@@ -19,7 +19,7 @@ from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.netcdf import FORMAT_VERSION, read_dataset
 from cardiuq.store.results import Results
-from cardiuq.study.analyses.maps import FILE, NAME
+from cardiuq.study.analyses.maps import NAME
 from cardiuq.study.points import check_output
 from cardiuq.study.simulation import Job
 from cardiuq.study.study import Study, load_study
@@ -40,8 +40,8 @@ def record_maps(layout: Layout, *simulator_name: str) -> None:
         point, source = draws[np.linalg.norm(unit - np.median(unit, axis=0), axis=1).argmin()], "region"
     simulator: Any = job.simulator
     protocols = list(simulator.benches)[:REPORTED_PROTOCOLS]
-    _write(job.study, point, layout.root / FILE, protocols, surface_only=True)
-    with xr.open_dataset(layout.root / FILE, decode_times=False, decode_timedelta=False) as maps:
+    _write(job.study, point, layout.maps, protocols, surface_only=True)
+    with xr.open_dataset(layout.maps, decode_times=False, decode_timedelta=False) as maps:
         facts = {
             protocol: {
                 name: maps.attrs.get(simulator.catalogue.label(protocol, name))
@@ -56,7 +56,7 @@ def record_maps(layout: Layout, *simulator_name: str) -> None:
 def maps_of(study: Study, point: Any, protocol: str | None, every_ms: float | None) -> xr.Dataset:
     """See `Study.maps`."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / FILE
+        path = Layout(Path(folder)).maps
         _write(study, _one_point(study, point), path, [protocol] if protocol else [], every_ms=every_ms)
         return read_dataset(path)
 
@@ -76,7 +76,7 @@ def export_maps(
         raise InputError(f"A .pvd file holds one protocol. Choose with --protocol: {', '.join(protocols)}.")
     simulator.checkpoint_in(output.with_suffix(".checkpoints"))
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".cardiuq-") as folder:
-        path = output if is_netcdf else Path(folder) / FILE
+        path = output if is_netcdf else Layout(Path(folder)).maps
         _write(study, points[0], path, protocols, every_ms=every_ms)
         with xr.open_dataset(path, decode_times=False, decode_timedelta=False) as maps:
             if not is_netcdf:

@@ -155,9 +155,7 @@ class Schedule:
         # With `mpi`, the plugin leaves the allocation's tasks for the simulator to start.
         return {
             "runtime": runtime,
-            "mem_mb": lambda wildcards, attempt: (
-                memory(wildcards, attempt) if ranks(wildcards) == 1 else None
-            ),
+            "mem_mb": memory,  # Snakemake refuses None here. The plugin prefers the next, where it is set.
             "mem_mb_per_cpu": lambda wildcards, attempt: (
                 memory(wildcards, attempt) if ranks(wildcards) > 1 else None
             ),

@@ -104,7 +104,7 @@ def _record(
             found["time"] = (["time"], film.time_ms, {"units": "ms"})
             found["voltage"] = (["time", "frame_node"], film.values[:, np.searchsorted(nodes, filmed)], unit)
             if len(bench.preparation.faces):
-                counts = [np.count_nonzero(response.singularities(time)) for time in film.time_ms]
+                counts = [response.singularities(time) for time in film.time_ms]
                 found["phase_singularities"] = (["time"], np.array(counts, dtype=int), {"units": "1"})
         facts |= {} if suffix else {"stimuli_ms": response.stimuli_ms}
     return found, facts

@@ -26,7 +26,7 @@ _MOVING_MS = 50.0
 """A wave is still moving if some node has activated within this time."""
 _REACHED = 0.99
 """A wave that reaches less than this share of the tissue counts as blocked."""
-_CV_RADIUS_MM = 1.0
+_CV_RADIUS_MM, _CORE_MM = 1.0, 2.0
 _LATENCY_MS = 50.0
 """A stimulus that starts a wave does so within this time."""
 
@@ -124,9 +124,12 @@ class Response:
     def lat_ms(self) -> FloatArray:
         return self._all.arrival_ms - self.stimuli_ms[-1]
 
-    def singularities(self, time_ms: float) -> IntArray:
-        times = self._all.activation_ms, self._all.repolarisation_ms
-        return waves.phase_singularities(self.preparation.faces, *times, time_ms)
+    def singularities(self, time_ms: float) -> int:
+        """Count the phase singularities on the surface."""
+        preparation, times = self.preparation, (self._all.activation_ms, self._all.repolarisation_ms)
+        turns = waves.phase_singularities(preparation.faces, *times, time_ms)
+        places = preparation.points[preparation.faces[turns != 0]].mean(axis=1)
+        return waves.count_apart(places, max(_CORE_MM, 2 * preparation.geometry.spacing))
 
     def _of_probe(self, probe: int, name: str) -> float:
         if name == "dominant_frequency":
@@ -200,7 +203,7 @@ class Response:
     def _of_reentry(self, name: str) -> float:
         if name == "phase_singularities":
             moments = np.linspace(self._window_ms, self.end_ms, 50)
-            return float(np.mean([np.count_nonzero(self.singularities(moment)) for moment in moments]))
+            return float(np.mean([self.singularities(moment) for moment in moments]))
         self._require(self._is_reentrant or not self._is_moving, TOO_SHORT)
         if name == "sustained":
             return float(self._is_moving)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +66,10 @@ class Preparation:
         return numbers[self._kept]
 
     @cached_property
+    def points(self) -> FloatArray:
+        return self.geometry.points
+
+    @cached_property
     def faces(self) -> IntArray:
         return self.geometry.faces()
 
@@ -89,6 +94,11 @@ class Preparation:
         """Return up to `most` nodes, always the same ones, spread at random."""
         nodes = np.arange(self.geometry.n_nodes) if among is None else np.flatnonzero(among)
         return np.sort(stream(0, "nodes").choice(nodes, min(most, len(nodes)), replace=False))
+
+    def probe_offsets(self) -> dict[str, float]:
+        """Return the distance in mm from each probe to the node that stands for it."""
+        given = {name: [*point, 0, 0][:3] for name, point in self.settings.probes.items()}
+        return {name: math.dist(given[name], self.points[node]) for name, node in self.probes.items()}
 
     def inverse_distances(self, electrodes: Iterable[str]) -> list[FloatArray]:
         points = ([*self.settings.electrodes[name], 0, 0][:3] for name in electrodes)

@@ -50,6 +50,18 @@ def phase_singularities(
     return ((np.roll(phase, -1, axis=1) - phase + 1) % 3 - 1).sum(axis=1) // 3
 
 
+def count_apart(places_mm: FloatArray, within_mm: float) -> int:
+    """Count singularities at (n, 3) places. Those close together cancel in pairs.
+
+    Along a line of block the three phases touch, and nodes a step apart in time would make false pairs.
+    """
+    from scipy.cluster.hierarchy import fclusterdata
+
+    if len(places_mm) < 2:
+        return len(places_mm)
+    return int((np.bincount(fclusterdata(places_mm, within_mm, "distance")) % 2).sum())
+
+
 def dominant_frequency(time_ms: FloatArray, signals: FloatArray) -> FloatArray:
     """Return the highest peak of each signal's spectrum from 0.5 to 30 Hz. `signals` is (n, n_times)."""
     even = np.arange(time_ms[0], time_ms[-1], 1.0)

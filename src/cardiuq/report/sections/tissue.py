@@ -17,7 +17,6 @@ from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Film, Finding, Plot, Section
 from cardiuq.report.views import View
 from cardiuq.report.wording import label, listed, number
-from cardiuq.store.netcdf import read_dataset
 from cardiuq.store.results import Results
 
 _VOLTAGE_COLOURS, _MOST_TRACES, _MOST_TWINS = "inferno", 8, 4
@@ -30,7 +29,7 @@ _WELL_RESOLVED = 0.9
 
 
 def build(results: Results) -> Section:
-    maps, summary = read_dataset(results.layout.root / "maps.nc"), results.summary_of("maps")
+    maps, summary = results.maps, results.summary_of("maps")
     at = "the baseline"
     if summary["source"] == "region":
         values = [f"{name} = {number(value)}" for name, value in summary["point"].items()]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from cardiuq.study.analyses import Analysis, own_files
+from cardiuq.study.analyses import Analysis
 
 if TYPE_CHECKING:
     from cardiuq.study.draft import Draft
 
-NAME, FILE = "maps", "maps.nc"
+NAME = "maps"
 
 
 def _has_tissue(settings: Any) -> bool:
@@ -27,12 +27,12 @@ def _draft(draft: Draft) -> None:
     if name is None and "history_matching" in spec.analyses:
         draft.follow("history_matching")
     draft.scope(NAME, draft.simulator_causes(name), code=["tissue"])
-    outputs, ranks = [layout.root / FILE, layout.summary_of(NAME)], spec.with_simulator(name).ranks
+    outputs, ranks = [layout.maps, layout.summary_of(NAME)], spec.with_simulator(name).ranks
     draft.step("record_maps", *filter(None, [name]), outputs=outputs, long=True, ranks=ranks)
 
 
 ANALYSIS = Analysis(
-    scopes=own_files(NAME, FILE),
+    scopes={NAME: lambda layout: [layout.summary_of(NAME), layout.maps]},
     draft=_draft,
     stages={"record_maps": "cardiuq.study.maps"},
     report=("tissue",),
