@@ -7,6 +7,7 @@ Lanes are combined only to say whether a block is near a front, and whether it c
 
 from __future__ import annotations
 
+import math
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from enum import IntEnum
 
 from llvmlite import ir
 
-from cardiuq.compiler.emit import Writer, fast_functions
-from cardiuq.compiler.graph import Node
+from cardiuq.compiler.emit import Writer, fast_functions, row
+from cardiuq.compiler.graph import Node, reachable
 from cardiuq.compiler.vector_math import call, intrinsic
 from cardiuq.tissue.layout import NEIGHBOURS, PACE, PLACE, WEIGHTS
 from cardiuq.tissue.reaction import Loop
@@ -63,6 +64,18 @@ def add_step(
     function = ir.Function(module, ir.FunctionType(_INDEX, [_POINTER, _INDEX, _INDEX, _INDEX]), "step")
     function.attributes.add("nounwind")
     _Step(function, body, real, fast, avx512).write(n_offsets, multirate)
+
+
+def _costly_first(body: Body) -> list[Node]:
+    """List the slow operations that precede any loop, in waves whose members do not wait for each other."""
+    graph = body.values[0].graph
+    waves = {row(graph, number): math.inf for loop in body.loops for number in loop.variables + loop.results}
+    slow = []
+    for node in reachable(body.values.values()):
+        is_slow = node.op in ("exp2", "log2", "sqrt") or any(arg.op == "recip" for arg in node.args)
+        waves.setdefault(node, max((waves[arg] for arg in node.args), default=0) + is_slow)
+        slow += [node] * (is_slow and waves[node] < math.inf)
+    return sorted(slow, key=waves.__getitem__)
 
 
 class _Step:
@@ -148,6 +161,8 @@ class _Step:
             return constant(number)
 
         writer = Writer(b, body.values.values(), read, self.fast)
+        for node in _costly_first(body):
+            writer.compute(node)
         for loop in body.loops:
             self.repeat(loop, writer, known)
         stores = {number: value for number, value in body.values.items() if number in body.memory}
@@ -166,9 +181,8 @@ class _Step:
         for number, start, update in zip(loop.variables, starts, updates, strict=True):
             known[number].add_incoming(start, before)
             known[number].add_incoming(update, again)
-        b.cbranch(self.any(b.fcmp_ordered(">", updates[-1], self.real(None))), again, after).set_weights(
-            [1, 99]
-        )
+        unfinished = self.any(b.fcmp_ordered(">", updates[-1], self.real(None)))
+        b.cbranch(unfinished, again, after).set_weights([1, 99])
         b.position_at_end(after)
         known |= zip(loop.results, updates, strict=True)
 

@@ -191,7 +191,7 @@ class _Rows:
 def _in_windows(offsets: IntArray, weights: NDArray) -> tuple[NDArray, ...]:
     """Regroup (n_blocks, k, lanes) into rows whose neighbours can all be picked from two vectors.
 
-    Each lane's offsets rise, and then are 0. Return which rows are used, and their windows, picks and weights.
+    Each lane's offsets rise, and then are 0. Return which rows are used, then windows, picks and weights.
     """
     n_blocks, _, lanes = offsets.shape
     nowhere, padding = 2**40, ((0, 0), (0, 1), (0, 0))

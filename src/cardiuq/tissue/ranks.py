@@ -28,7 +28,8 @@ def world(expected: int) -> Iterator[Any]:
     if comm.size != expected:
         raise InputError(
             f"This job should be {expected} ranks of one MPI world, but its world has {comm.size}. The "
-            "launcher does not suit the MPI library: use that library's mpiexec, or srun --mpi=pmi2 for MPICH.",
+            "launcher does not suit the MPI library: use that library's mpiexec, or for MPICH "
+            "srun --mpi=pmi2.",
             key=("simulator", "ranks"),
         )
     try:

@@ -1,8 +1,8 @@
 """One step of a cell model's states other than voltage, as a graph.
 
-The states are staggered: they leap from halfway before the present voltage to halfway after it, and give their
-present values to the currents. That is second order, for one evaluation of the model in each step. Gates move
-first, and their present values are interpolated; those of the other states are extrapolated.
+The states are staggered: they leap from halfway before the present voltage to halfway after it, and give
+their present values to the currents. That is second order, for one evaluation of the model in each step.
+Gates move first, and their present values are interpolated; those of the other states are extrapolated.
 """
 
 from __future__ import annotations

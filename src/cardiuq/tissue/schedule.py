@@ -16,7 +16,7 @@ from cardiuq.core.arrays import IntArray
 
 SEND, RECEIVE = -1, -2
 """In place of a range of blocks: start the exchange of that step's halos, and wait for it."""
-_CACHE_BYTES, _MOST_STEPS, _TILE = 500_000, 16, 128
+_CACHE_BYTES, _MOST_STEPS, _TILE = 500_000, 32, 128
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Stripe:
     right: bool
 
     def zones(self, halo: int, step: int) -> tuple[int, int, int, int]:
-        """Return the bounds between border, late blocks, sweep, late blocks and border, at a step of a round."""
+        """Return the bounds between border, late blocks, sweep, late blocks and border at a step."""
         inner = self.first + halo * self.left
         outer = max(self.last - halo * self.right, inner)
         low = min(inner + step * halo * self.left, outer)

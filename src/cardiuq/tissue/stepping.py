@@ -15,7 +15,7 @@ from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.errors import InputError
 
 # Steps in the time that the steepest upstroke would take over the span of the voltage.
-_STEPS_IN_UPSTROKE = 12.0
+_STEPS_IN_UPSTROKE = 8.0
 _LONGEST_STEP_MS = 0.2
 # Away from fronts, the cell model takes one long step for several of the voltage.
 _LONGEST_LEAP_MS, _MOST_STEPS_IN_LEAP = 0.3, 32
@@ -47,10 +47,11 @@ class Tempo:
         leap_ms = 1 / max(2 * float(slopes[settled & (rates < CALM)].max(initial=0.0)), 1 / _LONGEST_LEAP_MS)
         return cls(upstroke, conductance, step_ms, max(step_ms, leap_ms * multirate), multirate)
 
-    def shorter(self) -> Tempo:
-        """Halve the long steps; and the short ones, unless they are far shorter."""
-        step_ms = self.step_ms if self.leap_ms > 4 * self.step_ms else self.step_ms / 2
-        return replace(self, step_ms=step_ms, leap_ms=self.leap_ms / 2)
+    def shorter(self) -> list[Tempo]:
+        """Return tempos with the short steps halved, and with the long ones."""
+        if self.leap_ms < 2 * self.step_ms:
+            return [replace(self, step_ms=self.step_ms / 2, leap_ms=self.leap_ms / 2)]
+        return [replace(self, step_ms=self.step_ms / 2), replace(self, leap_ms=self.leap_ms / 2)]
 
 
 @dataclass(frozen=True)

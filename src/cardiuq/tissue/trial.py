@@ -20,7 +20,7 @@ from cardiuq.tissue.survey import KICK, KICK_MS, Survey, survey
 
 # The area between the two voltages of a beat, in spans times ms, is about the error of its APD. Steps are
 # halved until it is below the first figure plus a share of the beat. The shortest may be some times worse.
-_ERROR_MS, _ERROR_SHARE, _MOST_HALVINGS, _LENIENCE = 0.1, 3e-4, 5, 10.0
+_ERROR_MS, _ERROR_SHARE, _MOST_HALVINGS, _LENIENCE = 0.1, 3e-4, 6, 10.0
 _SHORTEST_STEP_MS = 1e-4
 
 
@@ -70,11 +70,13 @@ def _prove(membrane: Membrane, sets: tuple[tuple[float, ...], ...]) -> tuple[Tem
     tempo = membrane.tempo(beats)
     if tempo.step_ms < _SHORTEST_STEP_MS or not all(len(beat.voltage.pieces) for beat in beats):
         return tempo, False
+    error = _error(membrane, tempo, beats)
     for _ in range(_MOST_HALVINGS):
-        if _error(membrane, tempo, beats) <= 1:
-            return tempo, True
-        tempo = tempo.shorter()
-    return tempo, _error(membrane, tempo, beats) <= _LENIENCE
+        if error <= 1:
+            break
+        errors = {shorter: _error(membrane, shorter, beats) for shorter in tempo.shorter()}
+        tempo, error = min(errors.items(), key=lambda pair: max(pair[1], 1))
+    return tempo, error <= _LENIENCE
 
 
 def _error(membrane: Membrane, tempo: Tempo, beats: Sequence[Survey]) -> float:
