@@ -185,6 +185,14 @@ def test_another_studys_region_brings_its_parameters_but_a_study_cannot_read_its
         advance(finished)
 
 
+def test_a_posterior_is_carried_forward(project):
+    sections = "observations: {y: {value: 7, sd: 1}}\ncalibration: {method: eki}\n"
+    write(project, sections + "propagation: {inputs: posterior}\n")
+    y = advance(project)[1].propagation.summary["outputs"]["y"]
+    # The prior of y has mean 2 and variance 5, and the observation variance 1.
+    assert_allclose([y["mean"], y["sd"]], [2 + 5 * 5 / 6, np.sqrt(5 / 6)], atol=0.15)
+
+
 def test_failures_are_counted_bound_an_event_and_can_be_outputs(project):
     events = "events: {up: {output: capped, above: 0}}"
     write(project, f"propagation: {{samples: 1024, outputs: [y, capped], failure_outputs: true, {events}}}\n")
@@ -236,7 +244,7 @@ def test_a_simulator_run_elsewhere_is_asked_for_its_runs_and_an_edit_to_them_is_
 
 
 def test_pruning_keeps_the_folders_of_a_programs_present_failures_only(project, command):
-    program = json.dumps(["sh", "-c", "case $0 in 0.[0-4]*) exit 1;; esac; echo y; echo $0", "{{a}}"])
+    program = json.dumps(["sh", "-c", "case $0 in 0.[0-4]*) exit 1;; esac; printf '{\"y\": %s}' $0", "{{a}}"])
     simulator = f"simulator: {{kind: command, command: {program}, results: stdout}}\n"
     write(project, "propagation: {samples: 16}\n", simulator + ONE_INPUT)
     advance(project)

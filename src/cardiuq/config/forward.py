@@ -9,7 +9,9 @@ from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.settings import Settings
 from cardiuq.sensitivity.settings import PropagationSettings, SensitivitySettings
 
-SOURCES = ("prior", "region")
+MAKERS = {"region": "history_matching", "posterior": "calibration"}
+"""The draws that a study can make itself, with the analysis that does."""
+SOURCES = ("prior", *MAKERS)
 CHANGE, IS, FAILED = "_change", "is_", "is_failed"
 """How the names of derived outputs end or begin."""
 
@@ -39,8 +41,8 @@ class Samples(Settings):
 
 
 class PropagationSection(ForwardSection, PropagationSettings):
-    inputs: Literal["prior", "region"] | Samples = "prior"
-    """`region` is what this study's history matching has not ruled out."""
+    inputs: Literal["prior", "region", "posterior"] | Samples = "prior"
+    """`region` is what this study's history matching has not ruled out, and `posterior` its calibration's."""
     from_prior: list[str] = Field(default_factory=list)
     """Parameters that are drawn from their priors, while the rest come from `inputs`."""
 
@@ -48,7 +50,8 @@ class PropagationSection(ForwardSection, PropagationSettings):
     @classmethod
     def _is_a_source(cls, inputs: Any) -> Any:
         if not isinstance(inputs, dict | Samples) and str(inputs) not in SOURCES:
-            hint = suggest(str(inputs), SOURCES, "Give prior, region, {table: FILE} or {results: FOLDER}.")
+            listing = f"Give {', '.join(SOURCES)}, {{table: FILE}} or {{results: FOLDER}}."
+            hint = suggest(str(inputs), SOURCES, listing)
             raise InputError(f"Inputs cannot come from {inputs!r}. {hint}")
         return inputs
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cardiuq.config.document import LocatedError, locating
-from cardiuq.config.forward import CHANGE, FAILED, IS, PropagationSection, Samples, SensitivitySection
+from cardiuq.config.forward import CHANGE, FAILED, IS, MAKERS, PropagationSection, Samples, SensitivitySection
 from cardiuq.config.parameters import check_names
 from cardiuq.config.validation import validate
 from cardiuq.core.arrays import FloatArray
@@ -50,12 +50,12 @@ class Forward:
 
     @classmethod
     def of(cls, study: Study, name: str) -> Forward:
-        """Read any inputs that lie outside the study. For its own region, `draws` are only a stand-in."""
+        """Read any inputs that lie outside the study. For its own draws, `draws` are only a stand-in."""
         own, section = study.of_section(name), getattr(study.settings, name)
         if (source := getattr(section, "inputs", "prior")) == "prior":
             return cls(name, own, section)
         if not isinstance(source, Samples):
-            return cls(name, own, section, inputs.region_stand_in(study.settings, own.settings, section))
+            return cls(name, own, section, inputs.own_stand_in(study.settings, own.settings, section))
         names = inputs.given_names(own.settings, section)
         draws = inputs.read_draws(source, study.folder, names)
         if source.results is not None:
@@ -217,8 +217,8 @@ def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | 
         section = validate(SECTIONS[name], content)
     except InputError as error:
         raise InputError(f"{'.'.join(map(str, error.key)) or name}: {error}", key=error.key) from None
-    if getattr(section, "inputs", None) == "region":
-        raise InputError('Only the workflow has a region of its own. Pass inputs={"results": FOLDER}.')
+    if (source := str(getattr(section, "inputs", ""))) in MAKERS:
+        raise InputError(f"Only the workflow makes a {source} of its own. Pass its draws as `inputs`.")
     forward = Forward.of(replace(study, settings=study.settings.model_copy(update={name: section})), name)
     if is_table:
         names = inputs.given_names(forward.study.settings, section)
@@ -243,7 +243,8 @@ def _frozen(layout: Layout, name: str) -> tuple[Forward, Any]:
     forward = Forward.of(study, name)
     if given := spec.given.get(name):
         if spec.analyses[name]:
-            return replace(forward, draws=inputs.region_draws(results, given["parameters"])), results
+            draws = inputs.own_draws(results, forward.section.inputs, given["parameters"])
+            return replace(forward, draws=draws), results
         if forward.fingerprint != given["fingerprint"]:
             raise LocatedError(
                 f"{spec.study}: Its `{name}.inputs` changed while the study ran. Run it again."

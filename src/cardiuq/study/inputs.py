@@ -1,4 +1,4 @@
-"""Given draws of the parameters: a history-matched region, or a table."""
+"""Given draws of the parameters: a history-matched region, a posterior or a table."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cardiuq.config.forward import PropagationSection, Samples
+from cardiuq.config.forward import MAKERS, PropagationSection, Samples
 from cardiuq.config.schema import ANALYSES, StudySettings
 from cardiuq.config.validation import validate
 from cardiuq.config.variants import suited
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from cardiuq.store.results import Results
 
 NAME = "propagation"
+USUAL_DRAWS = 10_000
+"""What a plan assumes of a posterior, whose size is known only once it has converged."""
 Draws = dict[str, FloatArray]
 
 
@@ -66,16 +68,25 @@ def region_draws(results: Results, names: Sequence[str]) -> Draws:
     return {name: np.empty(0) if results.nroy is None else results.nroy[name].values for name in names}
 
 
-def region_stand_in(study: StudySettings, own: StudySettings, section: PropagationSection) -> Draws:
-    """Return rows in the shape of the draws that history matching will make, so that runs can be counted."""
-    if study.history_matching is None:
-        raise InputError(
-            "This study has no region. Add `history_matching`, or give {results: FOLDER}.",
-            key=(NAME, "inputs"),
-        )
+def own_draws(results: Results, source: str, names: Sequence[str]) -> Draws:
+    """Return a study's own `region`, or its `posterior` with the chains end to end."""
+    if source == "region":
+        return region_draws(results, names)
+    return {name: results.posterior[name].values.ravel() for name in names}
+
+
+def own_stand_in(study: StudySettings, own: StudySettings, section: PropagationSection) -> Draws:
+    """Return rows in the shape of the draws that the study will make, so that runs can be counted."""
+    maker = MAKERS[str(section.inputs)]
+    if (making := getattr(study, maker)) is None:
+        raise InputError(f"This study has no {section.inputs}. Add `{maker}`.", key=(NAME, "inputs"))
+    if getattr(making, "method", None) == "optimise":
+        raise InputError("An optimiser gives one point, and no posterior. Use mcmc.", key=(NAME, "inputs"))
     names = given_names(own, section, study.parameters)
     require_same_meaning(own, study.model_dump()["parameters"], names)
-    return dict.fromkeys(names, np.linspace(1, 2, study.history_matching.samples))
+    return dict.fromkeys(
+        names, np.linspace(1, 2, making.samples if section.inputs == "region" else USUAL_DRAWS)
+    )
 
 
 def require_same_meaning(settings: StudySettings, others: dict[str, Any], names: Sequence[str]) -> None:
@@ -84,7 +95,7 @@ def require_same_meaning(settings: StudySettings, others: dict[str, Any], names:
         for ours, theirs in (("sets", "scales"), ("scales", "sets")):
             if getattr(settings.parameters[name], ours, None) and others[name].get(theirs):
                 raise InputError(
-                    f"In history matching {name} {theirs} a constant, but here it {ours} one. "
+                    f"Where it was drawn, {name} {theirs} a constant, but here it {ours} one. "
                     f"Use `{theirs}`, or list it in `from_prior`.",
                     key=(NAME, "inputs"),
                 )

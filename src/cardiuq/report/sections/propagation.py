@@ -24,6 +24,11 @@ from cardiuq.store.results import Results
 
 NAME, TITLE = "propagation", "Propagation"
 _MOST_QUANTILES = 7
+_SOURCES = {
+    "prior": "the priors",
+    "region": "the region that history matching kept",
+    "posterior": "the posterior",
+}
 
 
 def build(results: Results) -> Section:
@@ -74,7 +79,7 @@ def _inputs(results: Results, own: Results, analysis: Analysis) -> list[Block]:
 
 def _source(inputs: str | dict[str, str]) -> str:
     if isinstance(inputs, str):
-        return "the priors" if inputs == "prior" else "the region that history matching kept"
+        return _SOURCES[inputs]
     if inputs["table"]:
         return Path(inputs["table"]).name
     return f"the region kept in {Path(inputs['results']).name}"

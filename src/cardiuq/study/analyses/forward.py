@@ -30,14 +30,15 @@ def forward_analysis(
 
 
 def _draft(draft: Draft) -> None:
+    from cardiuq.config.forward import MAKERS, Samples
     from cardiuq.study.forward import Forward
 
     name, layout = draft.analysis, draft.layout
     forward = Forward.of(draft.study, name)
-    if (source := getattr(forward.section, "inputs", "prior")) == "region":
-        draft.follow("history_matching")
-    elif source != "prior":
-        _require_elsewhere(draft.study.folder / (source.table or source.results), layout)
+    if isinstance(source := getattr(forward.section, "inputs", "prior"), Samples):
+        _require_elsewhere(draft.study.folder / str(source.table or source.results), layout)
+    elif source in MAKERS:
+        draft.follow(MAKERS[source])
     if forward.draws is not None:
         draft.spec.given[name] = {"parameters": list(forward.draws), "fingerprint": forward.fingerprint}
     simulator = draft.simulator(forward.study, traced=forward.traces_all)
