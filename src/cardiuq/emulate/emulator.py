@@ -10,6 +10,7 @@ import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.emulate.expansion import Expansion, ExpansionPredictor
+from cardiuq.emulate.jump import Jump
 from cardiuq.emulate.local import LOCALITIES, LocalError, Predictor, blended, left_out_factors
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
@@ -29,16 +30,15 @@ _MOST_TUNING_RUNS = 300
 class Emulator:
     """Predicts one output from (n, n_inputs) `x` and (n,) `y`.
 
-    The `model`, a Gaussian process or a polynomial chaos, is of `warp.forward(y)`, the *latent* scale.
-    `floor` is a latent variance that is added
-    everywhere, so that errors of rounding size fail no check. `locality` is the share of the variance that
-    follows the errors of nearby runs. If it was chosen among kinds, `candidates` holds each one's unexplained
-    share of the variance and its `log_density`.
+    The `model`, a Gaussian process, a polynomial chaos or two of them across a jump, is of `warp.forward(y)`,
+    the *latent* scale. `floor` is a latent variance that is added everywhere, so that errors of rounding size
+    fail no check. `locality` is the share of the variance that follows the errors of nearby runs. If it was
+    chosen among kinds, `candidates` holds each one's unexplained share of the variance and its `log_density`.
     """
 
     x: FloatArray
     y: FloatArray
-    model: Hyperparameters | Expansion
+    model: Hyperparameters | Expansion | Jump
     warp: Warp
     floor: float
     locality: float
@@ -47,16 +47,22 @@ class Emulator:
 
     @property
     def kind(self) -> str:
+        """Either "gp" or "pce"; across a jump, that of the side with more runs."""
+        if isinstance(self.model, Jump):
+            return max(self.model.sides, key=lambda side: len(side.y)).kind
         return "pce" if isinstance(self.model, Expansion) else "gp"
 
     @cached_property
-    def posterior(self) -> Predictor:
+    def posterior(self) -> Predictor | Jump:
+        if isinstance(self.model, Jump):
+            return self.model
         if isinstance(self.model, Expansion):
             return ExpansionPredictor(self.x, self.warp.forward(self.y), self.model)
         return Posterior(self.x, self.warp.forward(self.y), self.model)
 
     @cached_property
     def local_error(self) -> LocalError:
+        assert not isinstance(self.posterior, Jump)
         return LocalError.of(self.posterior, self.floor)
 
     @property
@@ -66,6 +72,10 @@ class Emulator:
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the mean and the widened variance of new runs, each (n_points,)."""
         return self.warp.moments(self.posterior.mean(x), self.latent_variance(x))
+
+    def median(self, x: FloatArray) -> FloatArray:
+        """Return the latent mean in the output's unit, which costs far less than `predict`."""
+        return self.warp.inverse(self.posterior.mean(x))
 
     def latent_variance(self, x: FloatArray, *, bound: bool = False) -> FloatArray:
         """Return the widened variance on the latent scale, or with `bound` a quick upper bound on it."""

@@ -44,6 +44,10 @@ class Expansion:
     def __call__(self, x: FloatArray) -> FloatArray:
         return self.over_blocks(x, lambda values: self.coefficients @ values)
 
+    def left_out(self, x: FloatArray) -> FloatArray:
+        """Return the prediction of each run, at `x`, by the refit that did not see it."""
+        return np.einsum("ij,ji->i", self.refits[self.fold], self.polynomials.basis(x, self.terms))
+
     @cached_property
     def _factors(self) -> IntArray:
         return factors(self.terms)
@@ -72,7 +76,7 @@ class ExpansionPredictor:
     def __init__(self, x: FloatArray, y: FloatArray, expansion: Expansion) -> None:
         self.x, self.y, self.expansion = x, y, expansion
         values = expansion.polynomials.basis(x, expansion.terms)
-        self._left_out = np.einsum("ij,ji->i", expansion.refits[expansion.fold], values)
+        self._left_out = expansion.left_out(x)
         # With a single fit, no run shaped it.
         self._usual = np.flatnonzero(
             (expansion.refits != 0).mean(axis=0) > 0.5 if len(expansion.refits) > 1 else []

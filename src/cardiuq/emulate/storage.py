@@ -10,12 +10,14 @@ import xarray as xr
 
 from cardiuq.emulate.emulator import Emulator
 from cardiuq.emulate.expansion import Expansion
+from cardiuq.emulate.jump import Jump
 from cardiuq.emulate.polynomials import Polynomials
 from cardiuq.emulate.validation import HeldOut, Validation
 from cardiuq.emulate.warp import Warp
 from cardiuq.gp.model import Hyperparameters
 
 KINDS = ("gp", "pce")
+_SIDES = ("near_", "far_")
 _LEAVE_ONE_OUT = ("simulated", "loo_mean", "loo_sd", "loo_errors")
 _RAGGED = ("training", "checked", "held_out", "term", "refit")
 """Dimensions whose length differs among outputs. They are padded with NaN, and `n_<name>` is the length."""
@@ -41,6 +43,9 @@ def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence
       themselves.
     - For a chaos, `coefficient`, also over `term`, and each term's `degree` in each `parameter`.
 
+    - For an output that jumps, `jumps` is 1, and `beyond` marks one side's runs. Each side's emulator is held in
+      the same way, with `near_` or `far_` before every name.
+
     The other variables rebuild the emulators.
     """
     parts = [_one_dataset(emulator) for emulator in emulators.values()]
@@ -52,11 +57,27 @@ def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence
     )
     if shared:
         dataset["x"] = parts[0]["x"]
-    return dataset.assign_coords(output=list(emulators), parameter=list(parameters), candidate=list(KINDS))
+    dataset = dataset.assign_coords(output=list(emulators), parameter=list(parameters), candidate=list(KINDS))
+    jumps = {name: each.model for name, each in emulators.items() if isinstance(each.model, Jump)}
+    for index, prefix in enumerate(_SIDES if jumps else ()):
+        side = emulators_to_dataset({name: jump.sides[index] for name, jump in jumps.items()}, parameters)
+        dataset = dataset.merge(
+            side.rename({name: f"{prefix}{name}" for name in {*side.variables, *side.dims}})
+        )
+    return dataset
 
 
 def emulators_from_dataset(dataset: xr.Dataset) -> dict[str, Emulator]:
-    return {str(name): _read_one(dataset.sel(output=name)) for name in dataset["output"].values}
+    sides = []
+    for prefix in _SIDES:
+        if names := [name for name in dataset.variables if str(name).startswith(prefix)]:
+            side, dataset = dataset[names], dataset.drop_vars(names)
+            plain = {name: str(name).removeprefix(prefix) for name in {*side.variables, *side.dims}}
+            sides.append(emulators_from_dataset(side.rename(plain)))
+    return {
+        str(name): _read_one(dataset.sel(output=name), [side[name] for side in sides if name in side])
+        for name in dataset["output"].values
+    }
 
 
 def _padded(part: xr.Dataset, longest: Mapping[str, int]) -> xr.Dataset:
@@ -72,6 +93,7 @@ def _one_dataset(emulator: Emulator) -> xr.Dataset:
     return xr.Dataset(
         {
             "kind": emulator.kind,
+            "jumps": int(isinstance(emulator.model, Jump)),
             "candidate_unexplained": ("candidate", unexplained),
             "candidate_score": ("candidate", score),
             "verdict": check.verdict,
@@ -94,7 +116,9 @@ def _one_dataset(emulator: Emulator) -> xr.Dataset:
     )
 
 
-def _model_variables(model: Hyperparameters | Expansion) -> dict[str, Any]:
+def _model_variables(model: Hyperparameters | Expansion | Jump) -> dict[str, Any]:
+    if isinstance(model, Jump):
+        return {"kernel": "", "beyond": ("training", 1.0 * model.beyond)}
     if isinstance(model, Hyperparameters):
         return {
             "kernel": model.kernel,
@@ -116,7 +140,9 @@ def _model_variables(model: Hyperparameters | Expansion) -> dict[str, Any]:
     }
 
 
-def _read_model(stored: Mapping[str, Any]) -> Hyperparameters | Expansion:
+def _read_model(stored: Mapping[str, Any], sides: Sequence[Emulator]) -> Hyperparameters | Expansion | Jump:
+    if sides:
+        return Jump(stored["x"], stored["beyond"] == 1, (sides[0], sides[1]))
     if stored["kind"] == "gp":
         axes = stored["axes"] if stored["turned"] else None
         return Hyperparameters(stored["kernel"], "linear", stored["length_scale"], stored["nugget"], axes)
@@ -131,7 +157,7 @@ def _read_model(stored: Mapping[str, Any]) -> Hyperparameters | Expansion:
     )
 
 
-def _read_one(dataset: xr.Dataset) -> Emulator:
+def _read_one(dataset: xr.Dataset, sides: Sequence[Emulator]) -> Emulator:
     lengths = {name: np.nan_to_num(dataset[f"n_{name}"].item()) for name in _RAGGED if name in dataset.sizes}
     stored: dict[Any, Any] = {
         name: np.ascontiguousarray(variable.values) if variable.ndim else variable.item()
@@ -146,7 +172,7 @@ def _read_one(dataset: xr.Dataset) -> Emulator:
     return Emulator(
         stored["x"],
         stored["y"],
-        _read_model(stored),
+        _read_model(stored, sides),
         Warp(stored["warp_centre"], stored["warp_scale"]),
         stored["floor"],
         stored["locality"],

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -96,11 +97,11 @@ def error_figure(names: Sequence[str], errors: FloatArray) -> Figure:
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """Each of `bands` is x, a centre and two ends; each of `dots` is x and y. All are rows of one array."""
+    """Each of `bands` is x, a centre and two ends; `observed` is x and y. All are rows of one array."""
 
     across: str
     bands: Mapping[str, FloatArray]
-    dots: Mapping[str, FloatArray] = field(default_factory=dict)
+    observed: FloatArray | None = None
 
 
 def band_figure(panels: Mapping[str, Bands], *, joined: bool = True) -> Figure:
@@ -109,17 +110,14 @@ def band_figure(panels: Mapping[str, Bands], *, joined: bool = True) -> Figure:
     colour = dict(
         zip(dict.fromkeys(name for each in shown.values() for name in each.bands), COLOURS, strict=False)
     )
-    fill = dict(
-        zip(
-            dict.fromkeys(name for each in shown.values() for name in each.dots),
-            ("black", "white"),
-            strict=False,
-        )
-    )
-    dot = drawing.PUBLISHED | {"markersize": 3}
+    fill: dict[str, Any] = drawing.DOTS | {"color": "black", "markersize": 3}
     key = [Line2D([], [], color=each, linewidth=2, label=name) for name, each in colour.items()]
-    key += [Line2D([], [], label=name, **dot | {"color": each}) for name, each in fill.items()]
-    arrays = [[*each.bands.values(), *each.dots.values()] for each in shown.values()]
+    key += [Line2D([], [], label="Observed", **fill)] * any(
+        each.observed is not None for each in shown.values()
+    )
+    arrays = [
+        [*each.bands.values(), *([] if each.observed is None else [each.observed])] for each in shown.values()
+    ]
     scales = [Scale.around(np.hstack([array[1:].ravel() for array in each])) for each in arrays]
     figure, grid = _grid(len(shown), 2.3, key, max(scale.label_width() for scale in scales) + 0.5, columns=2)
     for axes, (title, each), scale, drawn in zip(grid, shown.items(), scales, arrays, strict=True):
@@ -131,8 +129,8 @@ def band_figure(panels: Mapping[str, Bands], *, joined: bool = True) -> Figure:
             else:
                 axes.vlines(x, low, high, color=colour[name], linewidth=0.8, zorder=3)
                 axes.plot(x, centre, color=colour[name], zorder=3, **drawing.DOTS)
-        for name, dots in each.dots.items():
-            axes.plot(*drawing.thinned(dots.T, 500).T, **dot | {"color": fill[name]})
+        if each.observed is not None:
+            axes.plot(*each.observed, **fill)
         Scale.around(np.hstack([array[0] for array in drawn]), margin=0.03).apply(
             axes, "x", label=each.across
         )

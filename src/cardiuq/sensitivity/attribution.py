@@ -14,6 +14,7 @@ from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.emulate.emulator import Emulator
+from cardiuq.emulate.jump import Jump
 from cardiuq.emulate.storage import emulators_to_dataset
 from cardiuq.gp.threads import one_thread
 from cardiuq.sensitivity.analysis import Analysis, Estimate, common_unit, number
@@ -27,7 +28,7 @@ from cardiuq.sensitivity.coefficients import (
 from cardiuq.sensitivity.direct import LEVELS, Indices, sampled_indices, sampled_main_effects, width
 from cardiuq.sensitivity.emulated import emulated_indices
 from cardiuq.sensitivity.over_time import indices_over_time
-from cardiuq.sensitivity.screen import CONSTANT, FAILED_RUNS, Verdict, judge_emulator, screen
+from cardiuq.sensitivity.screen import CONSTANT, FAILED_RUNS, JUMPS, Verdict, judge_emulator, screen
 from cardiuq.sensitivity.settings import SensitivitySettings
 from cardiuq.sensitivity.training import Training
 
@@ -151,6 +152,9 @@ class Attribution:
             indices, curves = emulated_indices(found.emulator, self.space, stream(self.seed, "indices", name))
             found.source = found.emulator.kind
             found.numbers["unexplained"] = max(indices.unexplained, found.emulator.validation.unexplained)
+            if isinstance(found.emulator.model, Jump):
+                advice = " Set `rounds: 5` to place runs along it." if self.settings.rounds == 1 else ""
+                found.verdict = found.verdict.then(Verdict(reason=JUMPS + advice))
             found.verdict = found.verdict.then(judge_emulator(found.numbers["unexplained"]))
         if found.verdict.ok:
             found.measures = dict(zip(_SOBOL, [*_bounded(indices), curves], strict=True))

@@ -13,6 +13,7 @@ captures.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,12 +25,17 @@ from cardiuq.design.cube import sobol
 from cardiuq.design.screening import saltelli
 from cardiuq.emulate.emulator import Emulator
 from cardiuq.emulate.expansion import Expansion
+from cardiuq.emulate.jump import Jump
 from cardiuq.emulate.polynomials import distinct
 from cardiuq.gp.axes import angles
+from cardiuq.gp.model import Hyperparameters
 from cardiuq.gp.posterior import Posterior
 from cardiuq.gp.threads import one_thread
 from cardiuq.sensitivity.analysis import GROUPS, Estimate, Z, grouped, student
 from cardiuq.sensitivity.direct import LEVELS, Indices, sampled_indices, width, without_diagonal
+
+_SLIGHT = 0.003
+_BOUNDARIES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +136,8 @@ def from_coefficients(
 ) -> Iterator[Evidence]:
     """Yield the evidence for each column of (n, m) `y`: the expansions times (n_expansions, m) patterns.
 
-    Each run meets only the refit that did not see it, so the second term can be estimated, and is added.
+    Each run meets only the refit that did not see it, so the second term can be estimated, and is added. `x`
+    may be only the first of the runs.
     """
     terms, place = distinct(np.vstack([each.terms for each in expansions]))
     refits = np.zeros((len(expansions[0].refits), len(terms), len(expansions)))
@@ -138,11 +145,11 @@ def from_coefficients(
     places = np.split(place, np.cumsum([len(each.terms) for each in expansions])[:-1])
     for index, (each, rows) in enumerate(zip(expansions, places, strict=True)):
         refits[:, rows, index], doubts[rows, index] = each.refits, _doubts(each)
-        values = each.refits[each.fold] * each.polynomials.basis(x, each.terms).T
+        values = each.refits[each.fold[: len(x)]] * each.polynomials.basis(x, each.terms).T
         effects.append(values @ np.column_stack([np.ones(len(rows)), member[rows]]))
     stacked, weights = (
         np.stack(effects, axis=2),
-        np.bincount(expansions[0].fold, minlength=len(refits)) / len(x),
+        np.bincount(expansions[0].fold[: len(x)], minlength=len(refits)) / len(x),
     )
     sizes = refits.var(axis=0).sum(axis=0) + 1e-300
     for pattern, column in zip(patterns.T, y.T, strict=True):
@@ -172,9 +179,9 @@ def emulated_indices(
     A chaos must be in the priors' own polynomials. Unless it is warped, no sampling is needed.
     """
     levels = space.to_scaled(space.from_unit(np.outer(LEVELS, np.ones(len(space)))))
-    model = emulator.model
+    model, n = emulator.model, len(emulator.validation.simulated)
     if isinstance(model, Expansion) and not emulator.warp.scale:
-        (evidence,) = from_coefficients([model], np.ones((1, 1)), emulator.x, emulator.y[:, None])
+        (evidence,) = from_coefficients([model], np.ones((1, 1)), emulator.x[:n], emulator.y[:n, None])
         alone = _membership(model.terms)[:, 1 : len(space) + 1]
         curves = model.mean + (alone.T * model.coefficients) @ model.polynomials.basis(levels, model.terms)
     else:
@@ -185,17 +192,31 @@ def emulated_indices(
 def _from_samples(
     emulator: Emulator, space: ParameterSpace, levels: FloatArray, rng: np.random.Generator
 ) -> tuple[Evidence, FloatArray]:
-    def predict(x: FloatArray) -> FloatArray:
-        return emulator.warp.inverse(emulator.posterior.mean(x))
-
     def scaled(unit: FloatArray) -> FloatArray:
         return space.to_scaled(space.from_unit(unit.reshape(-1, d))).reshape(unit.shape)
 
-    d, x, check = len(space), emulator.x, emulator.validation
-    size = 2 ** int(np.clip(np.log2(500_000 / GROUPS / width(d)), 5, 11))
-    base = scaled(grouped("sobol", GROUPS * size, 2 * d, rng))
-    blocks = np.array_split(base, max(base.size * d // 2_000_000, 1))
-    sampled = sampled_indices(np.concatenate([predict(saltelli(b)) for b in blocks]).reshape(len(base), -1))
+    def base(size: int) -> FloatArray:
+        return scaled(grouped("sobol", GROUPS * size, 2 * d, rng))
+
+    d, check, jump = len(space), emulator.validation, emulator.model
+    x, predict = emulator.x[: len(check.simulated)], emulator.median
+    errors, sides = _honest_errors(emulator), [emulator]
+    if isinstance(jump, Jump):
+        predict, sides = (lambda points: jump.sharp(points)[:, 0]), list(jump.sides)
+        errors = np.empty(len(emulator.y))
+        errors[~jump.beyond], errors[jump.beyond] = map(_honest_errors, sides)
+        errors = errors[: len(x)]
+
+    # A small sample shows how large a one is needed for its error to be slight.
+    size = 2 ** int(np.clip(np.log2(125_000 / GROUPS / width(d)), 5, 11))
+    sampled = sampled_indices(_on_design(predict, base(size)))
+    excess = np.max(sampled.total.high - sampled.total.value) / max(_SLIGHT, check.unexplained / 20)
+    if excess > 1:
+        sampled = sampled_indices(
+            _on_design(predict, base(size * 2 ** min(math.ceil(np.log2(excess) + 0.5), 4)))
+        )
+    if isinstance(jump, Jump):
+        sampled = _with_doubtful_boundary(sampled, jump, base(size), rng)
 
     rest = scaled(sobol(256, d, rng))
     curves = _varying_each(predict, rest, levels).mean(axis=2)
@@ -203,16 +224,9 @@ def _from_samples(
     at_runs = predict(x)
     first = [np.interp(x[:, i], levels[:, i], curves[i]) - sampled.mean for i in range(d)]
     total = at_runs - _varying_each(predict, x, levels[1::2] / 2 + levels[::2] / 2).mean(axis=1)
-    errors = check.simulated - check.loo_mean
-    if isinstance(emulator.posterior, Posterior):
-        shares, pair_shares = _posterior_shares(emulator.posterior, base[:32])
-        # Hyperparameters that were fitted to these runs flatter their errors (Akaike's correction).
-        turned = emulator.posterior.hyperparameters.axes is not None
-        errors = errors * np.sqrt(1 + 2 * (d + turned * angles(d)) / len(x))
-    else:
-        assert isinstance(emulator.model, Expansion)
-        terms, doubts = emulator.model.terms, _doubts(emulator.model)
-        shares, pair_shares = doubts @ _membership(terms)[:, 1:], _pair_sums(terms, doubts)
+    shares, pair_shares = _error_shares(
+        max(sides, key=lambda side: np.sum(_honest_errors(side) ** 2)), base(2)
+    )
     evidence = Evidence(
         sampled.mean,
         sampled.variance * np.concatenate([[1], sampled.first.value, sampled.total.value]),
@@ -224,6 +238,43 @@ def _from_samples(
         sampled,
     )
     return evidence, curves
+
+
+def _on_design(predict: Callable[[FloatArray], FloatArray], base: FloatArray) -> FloatArray:
+    """Return the predictions on Saltelli's design, (n, 2 d + 2, ...), without holding all its points."""
+    blocks = np.array_split(base, max(base.size * base.shape[1] // 2_000_000, 1))
+    values = np.concatenate([predict(saltelli(block)) for block in blocks])
+    return values.reshape(len(base), -1, *values.shape[1:])
+
+
+def _with_doubtful_boundary(
+    sampled: Indices, jump: Jump, base: FloatArray, rng: np.random.Generator
+) -> Indices:
+    """Widen the intervals by how far the indices move when the jump is put in other likely places."""
+    boundaries = np.column_stack([jump.boundary.coefficients, jump.boundary.draws(_BOUNDARIES, rng)])
+    values = _on_design(lambda x: jump.sharp(x, boundaries), base)
+    found, wider = [sampled_indices(each) for each in np.moveaxis(values, 2, 0)], {}
+    for name in ("first", "total", "second"):
+        own, (best, *others) = getattr(sampled, name), (getattr(each, name).value for each in found)
+        doubt = student(_BOUNDARIES / 2) * np.sqrt(np.mean((others - best) ** 2, axis=0))
+        wider[name] = Estimate.around(own.value, np.hypot(own.high - own.value, doubt))
+    return Indices(**wider, mean=sampled.mean, variance=sampled.variance)
+
+
+def _honest_errors(emulator: Emulator) -> FloatArray:
+    """Hyperparameters that were fitted to the runs flatter their left-out errors (Akaike's correction)."""
+    (n, d), model, check = emulator.x.shape, emulator.model, emulator.validation
+    fitted = d + (model.axes is not None) * angles(d) if isinstance(model, Hyperparameters) else 0
+    return (check.simulated - check.loo_mean) * np.sqrt(1 + 2 * fitted / n)
+
+
+def _error_shares(emulator: Emulator, base: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the shares of the error that belong to each first-order and total part, and to each pair."""
+    if isinstance(emulator.posterior, Posterior):
+        return _posterior_shares(emulator.posterior, base)
+    assert isinstance(emulator.model, Expansion)
+    terms, doubts = emulator.model.terms, _doubts(emulator.model)
+    return doubts @ _membership(terms)[:, 1:], _pair_sums(terms, doubts)
 
 
 def _varying_each(

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.runs import Trace
 from cardiuq.emulate.chaos import fit_expansion, folds
 from cardiuq.emulate.components import Components
+from cardiuq.emulate.emulator import FEWEST_RUNS
 from cardiuq.gp.threads import one_thread
 from cardiuq.sensitivity.analysis import Estimate
 from cardiuq.sensitivity.direct import Indices, sampled_indices, width
@@ -30,9 +31,11 @@ def indices_over_time(
         found = [Indices.undefined(d, mean) for mean in trace.values[whole].mean(axis=0)]
         times = [t for t, column in enumerate(trace.values[whole].T) if not is_constant(column)]
         if training is None:
-            each = (sampled_indices(trace.values[:, t].reshape(-1, width(d))) for t in times)
+            each: Iterator[Indices] = (
+                sampled_indices(trace.values[:, t].reshape(-1, width(d))) for t in times
+            )
         else:
-            each = (one for one in _emulated(training, points[whole], trace.values[whole][:, times], rng))
+            each = _emulated(training, points, np.flatnonzero(whole), trace.values[whole][:, times], rng)
         for t, indices in zip(times, each, strict=False):
             found[t] = indices
     over = ("time_ms", "parameter")
@@ -49,9 +52,9 @@ def indices_over_time(
 
 
 def _emulated(
-    training: Training, points: FloatArray, values: FloatArray, rng: np.random.Generator
+    training: Training, points: FloatArray, rows: IntArray, values: FloatArray, rng: np.random.Generator
 ) -> Iterator[Indices]:
-    x, chaos = training.space.to_scaled(points), training.settings.chaos
+    x, chaos = training.space.to_scaled(points[rows]), training.settings.chaos
     # Indices are shares, so a quiet stretch of the trace counts as much as a lively one.
     level, spread = values.mean(axis=0), values.std(axis=0)
     standard = (values - level) / spread
@@ -67,6 +70,8 @@ def _emulated(
             fit_expansion(training.polynomials, x, score, fold, sparse=sparse, degree=chaos.degree)
             for score in scores.T
         ]
+        typical = max(np.sum(rows < training.sizes[0]), FEWEST_RUNS)
+        x, standard = x[:typical], standard[:typical]
     for evidence, centre, sd in zip(
         from_coefficients(expansions, components.patterns, x, standard), level, spread, strict=True
     ):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,10 @@ from cardiuq.core.seeds import stream
 from cardiuq.emulate.binary import BinaryEmulator, fit_binary, is_binary
 from cardiuq.emulate.components import Components, fit_field
 from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator
+from cardiuq.emulate.jump import Jump
 from cardiuq.gp.model import Hyperparameters
 from cardiuq.gp.moments import normal_moments
-from cardiuq.sensitivity.screen import Verdict, enough, failing_inputs, is_constant, judge_emulator
+from cardiuq.sensitivity.screen import JUMPS, Verdict, enough, failing_inputs, is_constant, judge_emulator
 from cardiuq.sensitivity.statistics import Doubt, Prediction
 from cardiuq.sensitivity.training import Training
 
@@ -69,11 +70,16 @@ class Predictor:
                 values, Verdict(reason=reason), doubt=Doubt(values, y[:0], y[:0], (~failed).sum())
             )
         normal = self._normal_inputs()
-        emulator = self.training.fit(self.runs, name, warps=normal is None)
+        emulator = self.training.fit(self.runs, name, plain=normal is not None)
         check, rng = emulator.validation, stream(self.training.seed, "draws", name)
         if not len(check.simulated):
             verdict = Verdict(reason=check.reason)
             values, doubt = self._continuous(emulator, rng)
+        elif isinstance(emulator.model, Jump):
+            verdict, (values, doubt) = (
+                Verdict(reason=JUMPS),
+                self._across(emulator.model, check.simulated, rng),
+            )
         elif is_binary(y[~failed]):
             # Draws of yes and no keep their variance however little is explained, so none is too poor.
             verdict, (values, doubt) = Verdict(), self._binary(BinaryEmulator(emulator), rng)
@@ -84,6 +90,7 @@ class Predictor:
         moments = None
         if normal is not None and isinstance(emulator.model, Hyperparameters) and np.isfinite(gaps).all():
             moments = normal_moments(emulator.x, emulator.y, emulator.model, *normal)
+            moments = replace(moments, mean_sd=check.widening * moments.mean_sd)
         return Prediction(values + gaps, verdict, emulator.kind, doubt, emulator, moments)
 
     def _continuous(self, emulator: Emulator, rng: np.random.Generator) -> tuple[FloatArray, Doubt]:
@@ -92,10 +99,25 @@ class Predictor:
         # The widening makes intervals hold. A distribution needs the errors' own mean square instead.
         left_out, left_out_sd = warp.forward(check.loo_mean), check.loo_sd / warp.stretch(check.loo_mean)
         errors = warp.forward(check.simulated) - left_out
-        scale = np.sqrt(np.sum(errors**2) / np.sum(left_out_sd**2)) if len(errors) else 1.0
+        scale = np.sqrt(np.sum(errors**2) / np.sum(left_out_sd**2)) if len(errors) else check.widening
         redrawn = warp.inverse(left_out[:, None] + scale * np.outer(left_out_sd, ndtri(_REDRAWS)))
         values = warp.inverse(mean + scale * sd * rng.standard_normal(len(mean)))
         return values, Doubt(warp.inverse(mean), check.simulated, redrawn)
+
+    def _across(
+        self, jump: Jump, simulated: FloatArray, rng: np.random.Generator
+    ) -> tuple[FloatArray, Doubt]:
+        """Draw each sample's side of a jump, and then its value there."""
+        (near, near_doubt), (far, far_doubt) = (self._continuous(side, rng) for side in jump.sides)
+        redrawn = jump.left_out[0][..., None].repeat(len(_REDRAWS), axis=2)
+        redrawn[0, ~jump.beyond], redrawn[1, jump.beyond] = near_doubt.redrawn, far_doubt.redrawn
+        redrawn = np.where(
+            jump.boundary.left_out[:, None] > rng.permutation(_REDRAWS), redrawn[1], redrawn[0]
+        )
+        chance = jump.boundary.chance(self.x)
+        centres = np.where(chance > 0.5, far_doubt.centres, near_doubt.centres)
+        values = np.where(rng.random(len(chance)) < chance, far, near)
+        return values, Doubt(centres, simulated, redrawn[: len(simulated)])
 
     def _binary(self, model: BinaryEmulator, rng: np.random.Generator) -> tuple[FloatArray, Doubt]:
         chance, redrawn = model.probability(self.x), 1.0 * (model.left_out[:, None] > _REDRAWS)

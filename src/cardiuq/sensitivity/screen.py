@@ -12,6 +12,7 @@ from cardiuq.core.runs import OK
 
 CONSTANT, FAILED_RUNS, POOR_EMULATOR = "constant", "failed_runs", "poor_emulator"
 MOST_UNEXPLAINED = 0.4
+JUMPS = "The output jumps, so each side of the jump has its own emulator."
 _MOST_FAILED_REGION = 0.02
 _RARITY = 1e-3
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 CHECKS = 64
 """Runs that validate a quadrature, whose own nodes cannot."""
 _CANDIDATES_PER_RUN = 3
+_CANDIDATES_PER_LATER_RUN = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,17 +127,21 @@ class Training:
             raise ValueError(f"No round follows {len(runs)} runs; the rounds have {self.sizes}.")
         space, n = self.space, self.sizes[1]
         if self.samples is None:
-            candidates = space.from_unit(sobol(20 * n, len(space), rng))
+            candidates = space.from_unit(sobol(_CANDIDATES_PER_LATER_RUN * n, len(space), rng))
         else:
             done = set(map(bytes, runs.points))
             candidates = np.array(
-                [row for row in self._distinct[: len(runs) + 20 * n] if bytes(row) not in done]
+                [
+                    row
+                    for row in self._distinct[: len(runs) + _CANDIDATES_PER_LATER_RUN * n]
+                    if bytes(row) not in done
+                ]
             )
         x, doubt = space.to_scaled(candidates), np.zeros(len(candidates))
         for name, y in zip(runs.outputs, runs.values.T, strict=True):
             y = y[np.isfinite(y)]
             if len(y) >= FEWEST_RUNS and not is_constant(y):
-                doubt += np.minimum(self.fit(runs, name).predict(x)[1] / y.var(), 1)
+                doubt += np.minimum(self.fit(runs, name, quick=True).predict(x)[1] / y.var(), 1)
         return candidates[least_sure(x, doubt, space.to_scaled(runs.points), n)]
 
     def options(self, n: int) -> dict[str, Any]:
@@ -159,22 +164,37 @@ class Training:
             )
         return Verdict()
 
-    def fit(self, runs: Runs, output: str, *, warps: bool = True) -> Emulator:
-        """Return the emulator, of the runs that gave the output, with the least error on unseen ones."""
+    def fit(self, runs: Runs, output: str, *, plain: bool = False, quick: bool = False) -> Emulator:
+        """Return the emulator, of the runs that gave the output, with the least error on unseen ones.
+
+        A `plain` one has no warp and no jump. A `quick` one is of a single kind.
+        """
         from cardiuq.emulate.binary import is_binary, unwarped
         from cardiuq.emulate.choice import fit_best, fit_untested
         from cardiuq.emulate.emulator import FEWEST_RUNS, accuracy
+        from cardiuq.emulate.splitting import across_jump, splits
 
         x, y = self.space.to_scaled(runs.points), runs[output]
         usable = np.isfinite(y)
         if self.settings.chaos.quadrature:
             usable[:-CHECKS] = False
             return self.quadrature.emulator(y[:-CHECKS], x[usable], y[usable])
-        x, y = x[usable], y[usable]
+        # Later rounds go where errors are largest, so only the first shows what errors are typical.
+        x, y, checked = x[usable], y[usable], np.flatnonzero(usable) < self.sizes[0]
         if len(y) < FEWEST_RUNS:
             return fit_untested(x, y, self.settings.kernel or "matern52")
-        merit = accuracy if warps and not is_binary(y) else unwarped
-        return fit_best(x, y, stream(self.seed, "emulator", output), merit=merit, **self.options(len(y)))
+        checked[:FEWEST_RUNS] = True
+        rng, options = stream(self.seed, "emulator", output), self.options(len(y))
+        if quick:
+            options |= {
+                "kernel": options["kernel"] or "matern52",
+                "kind": options["kind"].replace("auto", "pce"),
+            }
+        options["merit"] = unwarped if plain or is_binary(y) else accuracy
+        smooth = fit_best(x, y, rng, checked=checked, **options)
+        if plain or not options["sparse"]:
+            return smooth
+        return across_jump(smooth, partial(fit_best, rng=rng, **options), rng, splits(runs.values[usable]))
 
 
 def require_design(runs: Runs, space: ParameterSpace, count: int) -> None:

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 
 CODE = ("design", "gp", "emulate", "calibrate")
 SAVE_EVERY_S, TELL_EVERY_S = 2.0, 30.0
-"""The least time between checkpoints, which also never take over a twentieth of it; and between messages."""
+"""The least time between checkpoints, and between messages."""
+SAVING_RATIO = 20
+"""The least ratio of the time between checkpoints to the time that one takes."""
 
 
 def is_costly(study: Study) -> bool:
@@ -228,7 +230,7 @@ class Checkpoint:
         progress = {"phase": journal.phase, "runs": _runs_so_far(journal.states)}
         write_json(self.layout.progress(self.folder), progress)
         now = time.monotonic()
-        self._save_at = now + max(SAVE_EVERY_S, 20 * (now - start))
+        self._save_at = now + max(SAVE_EVERY_S, SAVING_RATIO * (now - start))
         if now > self._tell_at:
             self._tell_at = now + TELL_EVERY_S
             print(Loop.account(self.title, progress), flush=True)

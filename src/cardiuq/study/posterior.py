@@ -72,7 +72,9 @@ class Model:
         section = getattr(self.whole.settings, CALIBRATION)
         with locating(self.whole.path, *self.key):
             if self.name:
-                section = validate(CalibrationSection, section.model_dump() | self._rival.calibration)
+                changes = self._rival.calibration
+                unused = {section.method} if changes.get("method", section.method) != section.method else None
+                section = validate(CalibrationSection, section.model_dump(exclude=unused) | changes)
             return with_emulator(section, self.study)
 
     @cached_property
@@ -365,11 +367,8 @@ def draft_comparison(draft: Draft) -> None:
         model.task().draft(draft, simulator, "calibrate_rival", str(model.name))
     predictors = list(map(Predictor, rivals)) if settings.prediction else []
     simulators = [draft.simulator(each.study, label=f"{each.model.name}, predicting") for each in predictors]
-    causes = [
-        settings.prediction and settings.prediction.model_dump_json(),
-        *map(draft.simulator_causes, simulators),
-    ]  # type: ignore[list-item]
-    draft.scope("rival_predictions", causes)
+    asked = settings.prediction.model_dump_json() if settings.prediction else None
+    draft.scope("rival_predictions", [asked, *map(draft.simulator_causes, simulators)])
     for predictor, simulator in zip(predictors, simulators, strict=True):
         predictor.draft(draft, simulator, [])
     draft.follow(PREDICTION if predictors else CALIBRATION)

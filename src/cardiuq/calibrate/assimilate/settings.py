@@ -12,7 +12,7 @@ class AssimilationSettings(Settings):
     """A filter over beat-by-beat observations."""
 
     filter: Literal["ensemble_kalman", "particle"] = "particle"
-    members: int = Field(default=2000, ge=200, le=1_000_000)
+    members: int = Field(default=4000, ge=200, le=100_000)
     sd: dict[str, Positive] = Field(min_length=1)
     """The error of one beat's measurement of each output to be assimilated."""
     drift: dict[str, Positive] = Field(default_factory=dict)

@@ -16,7 +16,7 @@ from cardiuq.calibrate.bayes.emulation import Training
 from cardiuq.calibrate.bayes.fit import fit_dataset, fit_summary
 from cardiuq.calibrate.bayes.forward import Direct, Forward, Function, LogLikelihood, Misfit, as_simulator
 from cardiuq.calibrate.bayes.likelihood import Likelihood
-from cardiuq.calibrate.bayes.result import Analysis, Draws, chains_dataset, describe
+from cardiuq.calibrate.bayes.result import Analysis, Draws, chains_dataset, describe_parameters, failure_notes
 from cardiuq.calibrate.bayes.settings import (
     CalibrationSettings,
     LikelihoodSettings,
@@ -211,14 +211,9 @@ class _Job:
         self, target: Target, draws: Draws, *, normalised: bool
     ) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
         names, power = target.space.names, self.settings.likelihood.power
-        prior_sd = target.space.quantiles(np.outer((np.arange(4000) + 0.5) / 4000, np.ones(len(names)))).std(
-            axis=0
-        )
         parameters = {
-            name: describe(draws.points[:, :, index])
-            | {"prior_sd": prior_sd[index]}
-            | {key: values[index] for key, values in draws.by_variable.items()}
-            for index, name in enumerate(names)
+            name: entry | {key: values[index] for key, values in draws.by_variable.items()}
+            for index, (name, entry) in enumerate(describe_parameters(target.space, draws.points).items())
         }
         summary = {
             "method": self.settings.method,
@@ -232,7 +227,5 @@ class _Job:
         notes: Any = summary["notes"]
         if power != 1:
             notes.append(f"The likelihood is raised to the power {power:g}, so this is a tempered posterior.")
-        if draws.summary["failed"] > 0.01 * draws.summary["runs"]:
-            share = draws.summary["failed"] / draws.summary["runs"]
-            notes.append(f"{share:.0%} of the runs failed. Points that fail are taken to be impossible.")
+        notes += failure_notes(draws.summary["runs"], draws.summary["failed"])
         return {"posterior": chains_dataset(names, draws.points), **draws.groups}, summary

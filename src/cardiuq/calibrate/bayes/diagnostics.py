@@ -9,9 +9,6 @@ import numpy as np
 
 from cardiuq.core.arrays import FloatArray
 
-MOST_DRAWS = 2000
-"""A chain that grows longer is thinned."""
-
 
 class Diagnostics(NamedTuple):
     """Each is (n_variables,). A variable that never moved has an infinite R-hat."""
@@ -57,11 +54,11 @@ def settled(draws: FloatArray) -> FloatArray:
 
 
 def grown(
-    chains: dict[str, FloatArray], new: dict[str, list[FloatArray]], thin: int
+    chains: dict[str, FloatArray], new: dict[str, list[FloatArray]], thin: int, most: int = 2000
 ) -> dict[str, FloatArray | int]:
-    """Append new draws to each array of chains, and return them with `thin`, the sweeps between draws."""
+    """Append new draws to each array of chains, halving those longer than `most`. `thin` is sweeps per draw."""
     joined = {
         name: np.concatenate([chains[name], np.stack(draws, axis=1)], axis=1) for name, draws in new.items()
     }
-    stride = 2 if next(iter(joined.values())).shape[1] > MOST_DRAWS else 1
+    stride = 2 if next(iter(joined.values())).shape[1] > most else 1
     return {**{name: draws[:, ::stride] for name, draws in joined.items()}, "thin": thin * stride}

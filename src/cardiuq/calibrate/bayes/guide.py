@@ -164,6 +164,8 @@ class Guide:
     components: list[_Component]
     log_weights: FloatArray
     merit: float
+    freedom: float
+    """Of the Student-t components."""
 
     @classmethod
     def of(cls, space: ParameterSpace, x: FloatArray) -> Guide:
@@ -195,11 +197,7 @@ class Guide:
         weights = np.array([len(part) for part, _, _ in leaves]) / len(y)
         components = [fit for _, fit, _ in leaves]
         merit = weights @ (np.log(weights) + [fit.merit for fit in components]) + change
-        return cls(space, normal, components, np.log(weights), float(merit))
-
-    @property
-    def _freedom(self) -> int:
-        return 6 + 2 * len(self.space)
+        return cls(space, normal, components, np.log(weights), float(merit), 6 + 2 * len(space))
 
     def log_density(self, x: FloatArray) -> FloatArray:
         """Normalised over all of scaled space; a guide that is not `normal` spills beyond the prior's bounds."""
@@ -210,7 +208,7 @@ class Guide:
 
     def sample(self, n: int, rng: np.random.Generator) -> FloatArray:
         labels = rng.choice(len(self.components), n, p=np.exp(self.log_weights))
-        scale = np.sqrt(self._freedom / rng.chisquare(self._freedom, (n, 1)))
+        scale = np.sqrt(self.freedom / rng.chisquare(self.freedom, (n, 1)))
         y = scale * rng.normal(size=(n, len(self.space)))
         for label, component in enumerate(self.components):
             y[labels == label] = component.from_white(y[labels == label])
@@ -221,11 +219,11 @@ class Guide:
         y = to_scores(self.space, self.space.from_scaled(x)) if self.normal else x.copy()
         lost = self.normal & (np.abs(y).max(axis=1) >= MOST_SCORE)
         labels, noise = pick(self._log_terms(y), rng), rng.normal(size=y.shape) * length[:, None]
-        noise /= np.sqrt(rng.chisquare(self._freedom + y.shape[1], (len(y), 1)))
+        noise /= np.sqrt(rng.chisquare(self.freedom + y.shape[1], (len(y), 1)))
         for label in np.unique(labels):
             rows, component = labels == label, self.components[label]
             white = component.to_white(y[rows])
-            scale = np.sqrt(self._freedom + (white**2).sum(axis=1, keepdims=True))
+            scale = np.sqrt(self.freedom + (white**2).sum(axis=1, keepdims=True))
             y[rows] = component.from_white(np.sqrt(1 - length[rows, None] ** 2) * white + scale * noise[rows])
         y[lost] = np.inf
         return self._scaled(y)
@@ -239,7 +237,7 @@ class Guide:
         return x
 
     def _log_terms(self, y: FloatArray) -> FloatArray:
-        nu, d = self._freedom, y.shape[1]
+        nu, d = self.freedom, y.shape[1]
         height = math.lgamma((nu + d) / 2) - math.lgamma(nu / 2) - d * math.log(nu * math.pi) / 2
         terms = np.empty((len(self.components), len(y)))
         for label, component in enumerate(self.components):

@@ -108,7 +108,7 @@ class Likelihood:
         rows = self._dense
         for part in self._parts(len(residuals)):
             factor = np.linalg.cholesky(self._covariance(sd, extra, terms, part))
-            errors[part, rows] = _solve_lower(factor, residuals[part, rows])
+            errors[part, rows] = solve_lower(factor, residuals[part, rows])
             scale[part, rows] = factor.diagonal(axis1=1, axis2=2)
         return errors, np.log(scale).sum(axis=1)
 
@@ -243,7 +243,7 @@ def _added(total: FloatArray, at: IntArray, block: FloatArray) -> FloatArray:
     return total
 
 
-def _solve_lower(factor: FloatArray, right: FloatArray) -> FloatArray:
+def solve_lower(factor: FloatArray, right: FloatArray) -> FloatArray:
     """Solve with one triangular factor for all rows of `right`, or with one for each."""
     if len(factor) == 1:
         from scipy.linalg import solve_triangular

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.space import ParameterSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,18 @@ def describe(values: FloatArray) -> dict[str, float]:
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
     sd = values.std(ddof=1) if values.size > 1 else np.nan
     return {"mean": values.mean(), "sd": sd, "q05": low, "median": median, "q95": high}
+
+
+def describe_parameters(space: ParameterSpace, points: FloatArray) -> dict[str, dict[str, float]]:
+    """`points` is (..., n_parameters)."""
+    prior_sd = space.quantiles(np.outer((np.arange(4000) + 0.5) / 4000, np.ones(len(space)))).std(axis=0)
+    return {name: describe(points[..., k]) | {"prior_sd": prior_sd[k]} for k, name in enumerate(space.names)}
+
+
+def failure_notes(runs: int, failed: int) -> list[str]:
+    if failed <= 0.01 * runs:
+        return []
+    return [f"{failed / runs:.0%} of the runs failed. Points that fail are taken to be impossible."]
 
 
 def _plain(value: Any) -> Any:

@@ -31,9 +31,7 @@ def build(results: Results) -> Section:
     for name in summary["forecast"]:
         each = forecast.sel(output=name)
         foreseen = _rows(each, "mean", "low", "high")[:, 1 if each.sizes["beat"] > 2 else 0 :]
-        outputs[titled(own, name)] = Bands(
-            "Beat", {"Forecast": foreseen}, {"Observed": _rows(each, "observed")}
-        )
+        outputs[titled(own, name)] = Bands("Beat", {"Forecast": foreseen}, _rows(each, "observed"))
     rows = [
         [
             titled(own, name),

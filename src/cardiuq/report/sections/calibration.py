@@ -168,7 +168,7 @@ def _discrepancy(results: Results, analysis: Analysis) -> list[Block]:
                     title: np.vstack([inputs, np.quantile(values - base, [0.5, 0.05, 0.95], axis=0)])
                     for title, values in (("Reality", simulated + gap), ("Simulator", simulated))
                 },
-                {"Observed": np.vstack([inputs, observed.select(seen).value - base])},
+                np.vstack([inputs, observed.select(seen).value - base]),
             )
         )
     return [

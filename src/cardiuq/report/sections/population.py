@@ -1,6 +1,7 @@
 """A population of models against the cells that it stands for."""
 
 import numpy as np
+import xarray as xr
 
 from cardiuq.report import posterior_blocks, posterior_plots
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
@@ -15,7 +16,11 @@ NAME = "population"
 
 def build(results: Results) -> Section:
     analysis, own = results.population, posterior_blocks.own_results(results, NAME)
-    summary, members, cells = analysis.summary, analysis.groups[NAME], analysis.groups.get("cells", {})
+    summary, members, cells = (
+        analysis.summary,
+        analysis.groups[NAME],
+        analysis.groups.get("cells", xr.Dataset()),
+    )
     sample = np.column_stack([members[name].values for name in own.space.names])
     matched = {name: each for name, each in summary["outputs"].items() if each["cells"] or each["range"]}
     aim = f"the {summary['match']} of {listed(list(matched), most=6)}"
