@@ -54,7 +54,8 @@ def main():
         print(f"| {name} | {np.mean(shrinkage, axis=0)[k]:.2f} | {shares} | {p:.2f} |")
     seconds = (time.process_time() - start) / len(truths)
     print(
-        f"\nOverall {np.mean(off <= 0.45):.1%}. {converged} of {len(truths)} converged, in {seconds:.1f} s each."
+        f"\nOverall {np.mean(off <= 0.45):.1%}. {converged} of {len(truths)} converged, in {seconds:.1f} s "
+        "each."
     )
 
 

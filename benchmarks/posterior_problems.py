@@ -14,7 +14,7 @@ from cardiuq.core.space import ParameterSpace
 
 @dataclass(frozen=True)
 class Problem:
-    """`mean` and `sd` are the true posterior's. `share` is its probability that the first parameter is positive."""
+    """The true posterior's `mean` and `sd`, and the `share` of it where the first parameter is positive."""
 
     model: object
     space: ParameterSpace
@@ -25,7 +25,7 @@ class Problem:
     share: float | None = None
 
     def errors(self, draws):
-        """Return the worst error of a mean, in standard deviations, and the worst relative error of one of those."""
+        """Return the worst error of a mean, in sds, and the worst relative error of an sd."""
         draws = draws[:, : len(self.mean)]
         return np.abs((draws.mean(0) - self.mean) / self.sd).max(), np.abs(draws.std(0) / self.sd - 1).max()
 
@@ -56,7 +56,7 @@ def linear(d, m, noise=0.3, seed=0):
 
 
 def modes(d, weights, widths, seed=0):
-    """Separate round peaks in a box. The first lies where the first parameter is positive, and the rest do not."""
+    """Separate round peaks in a box. Only the first lies where the first parameter is positive."""
     weights, widths = np.array(weights), np.array(widths)
     centres = np.random.default_rng(seed).uniform(-3, 3, (len(weights), d))
     centres[:, 0] = np.where(np.arange(len(weights)), -2.5, 2.5)

@@ -113,7 +113,7 @@ class _Redraw:
         redrawn = rng.random(x.shape) < chance * rng.random((len(x), 1))
         if space.dependent:  # Only unit coordinates can then be redrawn one by one.
             fresh = np.where(redrawn, fresh, space.to_unit(space.from_scaled(x)))
-            redrawn = redrawn.any(axis=1, keepdims=True)
+            redrawn[:] = redrawn.any(axis=1, keepdims=True)
         proposed = np.where(redrawn, space.to_scaled(space.from_unit(fresh)), x)
         return proposed, self.space.scaled_log_density(x) - self.space.scaled_log_density(proposed)
 

@@ -75,12 +75,16 @@ class ParameterSpace:
         """Invert `quantiles`."""
         return self._by_column(points, lambda prior, column: prior.cdf(column))
 
+    @cached_property
+    def _inverse_factor(self) -> FloatArray:
+        return np.linalg.inv(self._factor).astype(float)
+
     def from_unit(self, u: FloatArray) -> FloatArray:
         return self.quantiles(_mixed(u, self._factor) if self.dependent else u)
 
     def to_unit(self, points: FloatArray) -> FloatArray:
         own = self.probabilities(points)
-        return _mixed(own, np.linalg.inv(self._factor)) if self.dependent else own
+        return _mixed(own, self._inverse_factor) if self.dependent else own
 
     def sample(self, n: int, rng: np.random.Generator) -> FloatArray:
         """Return `n` independent draws from the prior."""
@@ -91,7 +95,7 @@ class ParameterSpace:
         density = self._by_column(points, lambda prior, column: prior.log_density(column)).sum(axis=1)
         if self.dependent:
             scores = _normal_scores(self.probabilities(points))
-            separate = _product(scores, np.linalg.inv(self._factor))
+            separate = _product(scores, self._inverse_factor)
             density += (scores**2 - separate**2).sum(axis=1) / 2 - np.log(self._factor.diagonal()).sum()
         return density
 

@@ -21,7 +21,7 @@ def full_factorial(levels: int | list[int], dimensions: int) -> FloatArray:
             f"A full factorial design needs 1 to {MOST_POINTS:,} points, and this has "
             f"{np.prod(counts, dtype=float):,.0f}. Change the levels, or use a fractional design."
         )
-    return (np.indices(counts).reshape(dimensions, -1).T + 0.5) / counts
+    return (np.indices(counts.tolist()).reshape(dimensions, -1).T + 0.5) / counts
 
 
 def fractional_factorial(dimensions: int, resolution: int = 4) -> FloatArray:

@@ -1,8 +1,8 @@
 """The surface that parts two kinds of run, by Bayesian logistic regression on a quadratic.
 
 A linear fit first shows which inputs matter. They set the prior of the quadratic's coefficients, whose
-posterior is taken to be normal (Laplace's method). That is crude for runs that separate cleanly, so its spread
-is then scaled to suit the runs that were left out of each of ten refits.
+posterior is taken to be normal (Laplace's method). That is crude for runs that separate cleanly, so its
+spread is then scaled to suit the runs that were left out of each of ten refits.
 """
 
 from __future__ import annotations

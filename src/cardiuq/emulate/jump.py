@@ -51,7 +51,7 @@ class Jump:
         return values, variances
 
     def sharp(self, x: FloatArray, boundaries: FloatArray | None = None) -> FloatArray:
-        """Return the predictions, (n, k), if the boundary has each of (n_terms, k) coefficients, or its own."""
+        """Return the predictions, (n, k), for each of (n_terms, k) `boundaries`, or for its own."""
         chosen = self.boundary.coefficients[:, None] if boundaries is None else boundaries
         beyond = self.boundary.levels(x, chosen) > 0
         values = np.zeros((2, len(x), 1))

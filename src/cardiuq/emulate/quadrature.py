@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -70,7 +69,8 @@ class Quadrature:
         for grid in self._grids:
             varied = np.flatnonzero(grid.degrees)
             block = (values[grid.rows] - level).reshape(*(grid.degrees[varied] + 1), -1)
-            block = reduce(lambda done, i: self._along(done, i, grid.degrees[i]), varied, block)
+            for index in varied.tolist():
+                block = self._along(block, index, int(grid.degrees[index]))
             parts.append(grid.weight * block.reshape(values.shape[1], -1).T)
         terms, place = distinct(np.vstack([_lattice(grid.degrees) for grid in self._grids]))
         coefficients = np.zeros((len(terms), values.shape[1]))
@@ -111,5 +111,5 @@ def _lattice(degrees: IntArray) -> IntArray:
     """Return every row of whole numbers from 0 to `degrees`, the last column changing fastest."""
     varied = np.flatnonzero(degrees)
     rows = np.zeros((math.prod(degrees[varied] + 1), len(degrees)), dtype=np.int64)
-    rows[:, varied] = np.indices(degrees[varied] + 1).reshape(len(varied), len(rows)).T
+    rows[:, varied] = np.indices((degrees[varied] + 1).tolist()).reshape(len(varied), len(rows)).T
     return rows

@@ -43,8 +43,8 @@ def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence
       themselves.
     - For a chaos, `coefficient`, also over `term`, and each term's `degree` in each `parameter`.
 
-    - For an output that jumps, `jumps` is 1, and `beyond` marks one side's runs. Each side's emulator is held in
-      the same way, with `near_` or `far_` before every name.
+    - For an output that jumps, `jumps` is 1, and `beyond` marks one side's runs. Each side's emulator is held
+      in the same way, with `near_` or `far_` before every name.
 
     The other variables rebuild the emulators.
     """

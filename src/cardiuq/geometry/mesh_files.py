@@ -111,6 +111,7 @@ def _read_arrays(path: Path) -> _Content:
     """Any array besides `points` and `triangles` is data, of whichever of those it has a row for."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_FILE_BYTES // 10**9} GB")
             arrays = {name: np.atleast_1d(values) for name, values in archive.items()}

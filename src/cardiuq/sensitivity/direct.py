@@ -100,5 +100,9 @@ def sampled_main_effects(values: FloatArray, base: FloatArray) -> Estimate:
         count = np.where(count > 1, count, np.nan)
         error = np.maximum(squares - total**2 / count, 0) / count / (count - 1)
         error += np.nanvar(values) / len(column)
-        rows.append(Estimate.around(np.nanmean(values) + total / count, student(count - 1) * np.sqrt(error)))
+        rows.append(
+            Estimate.around(
+                np.nanmean(values) + total / count, student(count.astype(float) - 1) * np.sqrt(error)
+            )
+        )
     return Estimate.stacked(rows)

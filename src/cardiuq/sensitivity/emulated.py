@@ -202,7 +202,7 @@ def _from_samples(
     x, predict = emulator.x[: len(check.simulated)], emulator.median
     errors, sides = _honest_errors(emulator), [emulator]
     if isinstance(jump, Jump):
-        predict, sides = (lambda points: jump.sharp(points)[:, 0]), list(jump.sides)
+        predict, sides = (lambda x: jump.sharp(x)[:, 0]), list(jump.sides)
         errors = np.empty(len(emulator.y))
         errors[~jump.beyond], errors[jump.beyond] = map(_honest_errors, sides)
         errors = errors[: len(x)]
@@ -258,7 +258,7 @@ def _with_doubtful_boundary(
         own, (best, *others) = getattr(sampled, name), (getattr(each, name).value for each in found)
         doubt = student(_BOUNDARIES / 2) * np.sqrt(np.mean((others - best) ** 2, axis=0))
         wider[name] = Estimate.around(own.value, np.hypot(own.high - own.value, doubt))
-    return Indices(**wider, mean=sampled.mean, variance=sampled.variance)
+    return Indices(wider["first"], wider["total"], wider["second"], sampled.mean, sampled.variance)
 
 
 def _honest_errors(emulator: Emulator) -> FloatArray:

@@ -120,9 +120,9 @@ class Predictor:
         return values, Doubt(centres, simulated, redrawn[: len(simulated)])
 
     def _binary(self, model: BinaryEmulator, rng: np.random.Generator) -> tuple[FloatArray, Doubt]:
-        chance, redrawn = model.probability(self.x), 1.0 * (model.left_out[:, None] > _REDRAWS)
+        chance, redrawn = model.probability(self.x), (model.left_out[:, None] > _REDRAWS).astype(float)
         doubt = Doubt(np.round(chance), model.emulator.validation.simulated, redrawn)
-        return 1.0 * (rng.random(len(chance)) < chance), doubt
+        return (rng.random(len(chance)) < chance).astype(float), doubt
 
     def _normal_inputs(self) -> tuple[FloatArray, FloatArray] | None:
         """Return the scaled inputs' mean and covariance, if the closed form applies."""
@@ -141,7 +141,7 @@ class Predictor:
     def traces(self, name: str) -> FloatArray:
         """Return drawn traces, (n, n_times): the emulator's mean, plus its error on a random run."""
         values, rng = self.runs.traces[name].values, stream(self.training.seed, "draws", name)
-        whole = np.isfinite(values).all(axis=1)
+        whole = np.asarray(np.isfinite(values).all(axis=1))
         if whole.sum() < FEWEST_RUNS or not self.training.judge_nodes(values).ok:
             return values[:0]
         x = self.x[~self.failing(~whole)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.sensitivity.analysis import Z, group_sizes, student
 from cardiuq.sensitivity.screen import Verdict
 from cardiuq.sensitivity.settings import Event
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FIELDS = ("", "_low", "_high", "_sampling_error", "_emulator_error")
 """A statistic is these five numbers: its value, the ends of its 95% interval, and two standard errors."""
 Statistic = tuple[float, float, float, float, float]
-UNDEFINED: Statistic = (np.nan,) * 5  # type: ignore[assignment]
+UNDEFINED: Statistic = (np.nan,) * 5
 Feature = Callable[[FloatArray], FloatArray]
 
 
@@ -84,7 +84,7 @@ class Sample:
         return np.sort(self.values[np.isfinite(self.values)])
 
     @cached_property
-    def _starts(self) -> FloatArray:
+    def _starts(self) -> IntArray:
         return np.cumsum([0, *group_sizes(len(self.values))[:-1]])
 
     @property
@@ -120,7 +120,7 @@ class Sample:
         An end that lies beyond the sample is infinite.
         """
         value = float(np.quantile(self.known, probability))
-        _, sampling, emulator = self._mean_of(lambda y: 1.0 * (y <= value))
+        _, sampling, emulator = self._mean_of(lambda y: (y <= value).astype(float))
         # A share is known to one sample in each group at best, which the groups may hide by chance.
         sampling = max(
             sampling, min(1, np.sqrt(len(self.known) * probability * (1 - probability))) / len(self.known)
@@ -136,7 +136,7 @@ class Sample:
         """The interval is Wilson's, at the sample size that has these errors, so it is never empty."""
         above = -np.inf if event.above is None else event.above
         below = np.inf if event.below is None else event.below
-        share, sampling, emulator = self._mean_of(lambda y: 1.0 * ((above < y) & (y < below)))
+        share, sampling, emulator = self._mean_of(lambda y: ((above < y) & (y < below)).astype(float))
         n = min(len(self.known), self.doubt.agreeing if self.doubt and self.doubt.agreeing else np.inf)
         reach = self._reach(max(sampling, 1 / n), emulator)
         room = max(Z**2 / n, reach) if share in (0, 1) else reach**2 / (share * (1 - share))

@@ -125,7 +125,7 @@ class Study:
     def maps(
         self, point: Any = None, *, protocol: str | None = None, every_ms: float | None = None
     ) -> xr.Dataset:
-        """Return the maps and frames of one run of tissue. `point` maps names to values, or is the baseline."""
+        """Return one tissue run's maps and frames. `point` maps names to values, or is the baseline."""
         from cardiuq.study.maps import maps_of
 
         return maps_of(self, point, protocol, every_ms)

@@ -25,13 +25,13 @@ _BYTE, _SMALL, _INDEX, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64),
 _FLUSH_DENORMALS = 0x8040
 
 # Addresses, then numbers. VOLTAGE and HISTORY are pairs, used in turn; the offsets of a grid come last.
-Argument = IntEnum(  # type: ignore[misc]
+Argument = IntEnum(
     "Argument",
     "VOLTAGE VOLTAGE_ODD HISTORY HISTORY_ODD HELD ANCHOR MEMORY NEAR BLOCKS WEIGHTS WINDOWS PICKS PACE "
     "CONSTANTS SCALARS CROSSED RATIO FIRST_OFFSET",
     start=0,
 )
-Scalar = IntEnum("Scalar", "NEWEST LAST OLDEST ACTIVATION REPOLARISATION CALM", start=0)  # type: ignore[misc]
+Scalar = IntEnum("Scalar", "NEWEST LAST OLDEST ACTIVATION REPOLARISATION CALM", start=0)
 # Each mode has its own constants: 2 if the block's last step was short, plus 1 if its next is.
 N_MODES = 4
 

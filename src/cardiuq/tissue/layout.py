@@ -214,7 +214,7 @@ def _distinct(rows: NDArray) -> tuple[IntArray, IntArray]:
     """Return one of each kind of row, in their order of appearance, and the kind of every row."""
     rows = np.ascontiguousarray(rows)
     keys = rows.view(np.dtype((np.void, rows[0].nbytes))).ravel().tolist()
-    kinds: dict[bytes, int] = {}
+    kinds: dict[object, int] = {}
     which = np.array([kinds.setdefault(key, len(kinds)) for key in keys])
     return np.unique(which, return_index=True)[1], which
 

@@ -103,7 +103,7 @@ def weighted_sums(voltage: NDArray, weights: FloatArray) -> IntArray:
     """Sum in whole numbers, so that the order of the terms makes no difference."""
     sums = np.zeros(len(weights), np.int64)
     for k in range(len(weights)):
-        total = 0
+        total = np.int64(0)
         for i in range(len(voltage)):
             total += np.int64(weights[k, i] * voltage[i])
         sums[k] = total

@@ -158,18 +158,20 @@ class Recorder:
         values = self.ranks.columns(
             self._joined("probes"), self.probed.columns, self.probed.n, everywhere=True
         )
-        return Samples(np.arange(len(values)) * self.dt_ms, values.astype(float))
+        return Samples(np.arange(len(values), dtype=float) * self.dt_ms, values.astype(float))
 
     def frames(self) -> Samples:
         values = self.ranks.columns(
             self._joined("frames"), self.framed.columns, self.framed.n, everywhere=False
         )
-        times_ms = self.recording.frames_from_ms + np.arange(len(values)) * self.every_ms.get("frames", 0.0)
+        times_ms = self.recording.frames_from_ms + np.arange(len(values), dtype=float) * self.every_ms.get(
+            "frames", 0.0
+        )
         return Samples(times_ms, values)
 
     def sums(self) -> Samples:
         values = np.sum(self.ranks.each(self._joined("sums")), axis=0) * self.sum_unit
-        return Samples(np.arange(len(values)) * self.every_ms.get("sums", 0.0), values)
+        return Samples(np.arange(len(values), dtype=float) * self.every_ms.get("sums", 0.0), values)
 
     def everywhere(self, voltage: NDArray) -> FloatArray:
         """Return a row of voltage for all nodes, on the first rank."""

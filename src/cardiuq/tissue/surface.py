@@ -33,7 +33,8 @@ class Triangulation:
         self.normals = unit_vectors(normals[self.kept])
         self.n_nodes = len(points)
         self.spacing_mm = float(np.median(lengths[self.kept])) if self.kept.any() else 1.0
-        self.mass = np.bincount(self.triangles.ravel(), np.repeat(self.areas / 3, 3), self.n_nodes)
+        shares = np.repeat(self.areas / 3, 3)
+        self.mass = np.bincount(self.triangles.ravel(), shares, self.n_nodes).astype(float)
         self.ends = np.roll(self.triangles, 1, axis=1).ravel(), np.roll(self.triangles, -1, axis=1).ravel()
         links = self.symmetric(np.ones(self.triangles.size))
         self.order = reverse_cuthill_mckee(links, symmetric_mode=True).astype(np.int32)

@@ -1,4 +1,4 @@
-"""One beat of the ensemble Kalman filter, and of the particle filter. Parameters are the priors' normal scores."""
+"""One beat of the ensemble Kalman filter, and of the particle filter, in the priors' normal scores."""
 
 from __future__ import annotations
 
@@ -58,10 +58,10 @@ class Beat:
 def kalman_beat(
     beat: Beat, before: Ensemble, states: FloatArray, outputs: FloatArray, rng: np.random.Generator
 ) -> tuple[Ensemble, float]:
-    """Return the ensemble after the measurements, and their log evidence. `states` and `outputs` are its forecast.
+    """Return the ensemble after the measurements, and their log evidence, given its forecast.
 
-    States that are not corrected follow from the parameters. The measurements are then taken in by shares, with
-    the beat run again after each (Emerick and Reynolds 2013), which copes better with a curved response.
+    States that are not corrected follow from the parameters. The measurements are then taken in by shares,
+    with the beat run again after each (Emerick and Reynolds 2013), which copes better with a curved response.
     """
     scores, d, power = before.scores, before.scores.shape[1], 0.0
     evidence = float(beat.log_likelihood(np.nan_to_num(beat.observed)[None])[0])
@@ -98,10 +98,10 @@ def particle_beat(
     drifting: BoolArray,
     rng: np.random.Generator,
 ) -> tuple[Ensemble, float]:
-    """Return the ensemble after the measurements, and their log evidence. `states` and `outputs` are its forecast.
+    """Return the ensemble after the measurements, and their log evidence, given its forecast.
 
-    Resampling alone would leave ever fewer values of a constant parameter, and too few particles after a sharp
-    measurement. Then the particles are drawn anew.
+    Resampling alone would leave ever fewer values of a constant parameter, and too few particles after a
+    sharp measurement. Then the particles are drawn anew.
     """
     after = Ensemble(before.scores, states, before.log_weights + beat.log_likelihood(outputs))
     n = len(outputs)

@@ -35,9 +35,9 @@ _MOMENTS = ("mean", "sd", "low", "high")
 class Dynamics:
     """A model with memory: `advance(beat, points, states, rng)` returns the next states and the outputs.
 
-    Both have a row for each point; NaN marks a failed run. At beat 0, `states` is None. A beat may be asked for
-    several times. If `corrected`, the filters estimate the states too, and `advance` may add noise from `rng`.
-    Otherwise states are only carried from beat to beat, so they stay physical.
+    Both have a row for each point; NaN marks a failed run. At beat 0, `states` is None. A beat may be asked
+    for several times. If `corrected`, the filters estimate the states too, and `advance` may add noise from
+    `rng`. Otherwise states are only carried from beat to beat, so they stay physical.
     """
 
     outputs: Sequence[str]
@@ -70,7 +70,7 @@ def assimilate(
     seed: int = 1,
     journal: Journal | None = None,
 ) -> Analysis:
-    """Filter the beats. A simulator or function has no memory: a beat is one run at that beat's parameters."""
+    """Filter the beats. A simulator or function has no memory: each beat is one run."""
     observed, names = check(settings, space, beats, getattr(model, "outputs", ())), tuple(settings.sd)
     if not isinstance(model, Dynamics):
         direct = Direct(as_simulator(model, space, names), names)
@@ -90,7 +90,7 @@ class _Filter:
 
     def init(self, rng: np.random.Generator) -> State:
         n = self.settings.members
-        ensemble = Ensemble(exact_noise(n, len(self.space), rng), np.empty((n, 0)), np.zeros(n))
+        ensemble = Ensemble(exact_noise((n, len(self.space)), rng), np.empty((n, 0)), np.zeros(n))
         return {**ensemble._asdict(), "log_evidence": 0.0}
 
     def step(self, state: State, rng: np.random.Generator) -> State:
@@ -102,11 +102,11 @@ class _Filter:
             if index and drift.any():
                 beside = np.column_stack(ensemble[: 1 + self.model.corrected])
                 ensemble = ensemble._replace(
-                    scores=ensemble.scores + drift * exact_noise(*ensemble.scores.shape, rng, beside)
+                    scores=ensemble.scores + drift * exact_noise(ensemble.scores.shape, rng, beside)
                 )
             beat = Beat(self._runner(index, tally, rng), self.observed[index], sd, self.model.corrected)
             states, outputs = beat.run(ensemble.scores, ensemble.states)
-            noise = sd * exact_noise(*outputs.shape, rng, np.nan_to_num(outputs))
+            noise = sd * exact_noise(outputs.shape, rng, np.nan_to_num(outputs))
             rows["forecast"].append(self._moments(outputs + noise, ensemble.log_weights))
             if self.settings.filter == "particle":
                 ensemble, gain = particle_beat(beat, ensemble, states, outputs, drift > 0, rng)
@@ -143,8 +143,8 @@ class _Filter:
             )
             if outputs.shape != (n, m) or len(states) != n or states.shape[1] > _MOST_STATES:
                 raise InputError(
-                    f"For {n} points, `advance` must return ({n}, at most {_MOST_STATES}) states and ({n}, {m}) "
-                    f"outputs, not {states.shape} and {outputs.shape}."
+                    f"For {n} points, `advance` must return ({n}, at most {_MOST_STATES}) states and ({n}, "
+                    f"{m}) outputs, not {states.shape} and {outputs.shape}."
                 )
             outputs = outputs[:, columns]
             failed = ~(np.isfinite(outputs).all(axis=1) & np.isfinite(states).all(axis=1))
@@ -198,8 +198,9 @@ class _Filter:
         names, notes = list(self.settings.sd), failure_notes(state["runs"], state["failed"])
         for k in np.flatnonzero(surprise > 1 + 5 * np.sqrt(2 / counts) + 8 / counts):
             notes.append(
-                f"The filter does not follow {names[k]}: its forecasts miss by {np.sqrt(surprise[k]):.1f} times what "
-                "they allow for, so the intervals are too narrow. Let parameters drift more, or raise that `sd`."
+                f"The filter does not follow {names[k]}: its forecasts miss by {np.sqrt(surprise[k]):.1f} "
+                "times what they allow for, so the intervals are too narrow. Let parameters drift more, or "
+                "raise that `sd`."
             )
         if np.isnan(state["log_evidence"]):
             notes.append(
@@ -207,8 +208,8 @@ class _Filter:
             )
         if self.settings.filter == "ensemble_kalman":
             notes.append(
-                "This is an ensemble Kalman approximation. It is exact only for linear models with normal priors, "
-                "and it cannot show separate modes."
+                "This is an ensemble Kalman approximation. It is exact only for linear models with normal "
+                "priors, and it cannot show separate modes."
             )
         scores = {name: {"coverage": coverage[k], "rmse": np.sqrt(rmse[k])} for k, name in enumerate(names)}
         return {"forecast": scores, "notes": notes}

@@ -16,6 +16,6 @@ class AssimilationSettings(Settings):
     sd: dict[str, Positive] = Field(min_length=1)
     """The error of one beat's measurement of each output to be assimilated."""
     drift: dict[str, Positive] = Field(default_factory=dict)
-    """The size of a parameter's random step at each beat, in prior standard deviations. Others are constant."""
+    """A parameter's random step at each beat, in prior standard deviations. Others are constant."""
     level: float = Field(default=0.9, gt=0, lt=1)
     """The probability of the central intervals."""

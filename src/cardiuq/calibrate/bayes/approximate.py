@@ -147,8 +147,8 @@ def sample(
     # A uniform ball of radius r in k dimensions has a variance of r^2 / (k + 2) along each.
     inflation = np.sqrt(settings.add_noise + tolerance**2 * k / (k + 2))
     notes = [
-        f"This is approximate Bayesian computation, at a tolerance of {tolerance:.2g} standard deviations. It is "
-        f"roughly the posterior for errors {inflation:.2f} times as large as those stated."
+        f"This is approximate Bayesian computation, at a tolerance of {tolerance:.2g} standard deviations. "
+        f"It is roughly the posterior for errors {inflation:.2f} times as large as those stated."
     ]
     converged = None if settings.tolerance is None else tolerance <= settings.tolerance
     if converged is False:

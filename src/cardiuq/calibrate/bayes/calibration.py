@@ -111,8 +111,9 @@ class _Job:
         plain = settings.likelihood == LikelihoodSettings(power=power) and not settings.discrepancy
         if settings.method not in ("mcmc", "optimise") or settings.emulator or not plain:
             raise InputError(
-                "A ready log likelihood or misfit has no outputs, so it takes mcmc or optimise, with no emulator, "
-                "discrepancy or observation model but `power`. Otherwise give a simulator and observations."
+                "A ready log likelihood or misfit has no outputs, so it takes mcmc or optimise, with no "
+                "emulator, discrepancy or observation model but `power`. Otherwise give a simulator and "
+                "observations."
             )
         target = Target(
             self.space, len(self.space), lambda points: (model(points)[:, None], None), 1,
@@ -170,7 +171,7 @@ class _Job:
         return target.space.from_scaled(state["x"])[:, : len(self.space)]
 
     def _gradient(self, forward: Forward, likelihood: Likelihood) -> FloatArray:
-        """Return the slopes of the orthogonal outputs at the weighted least-squares fit, in scaled coordinates."""
+        """Return the slopes of the orthogonal outputs at the least-squares fit, in scaled coordinates."""
         observations, d = likelihood.observations, len(self.space)
         target, search = (
             self._target(forward, Likelihood(observations)),
@@ -215,7 +216,7 @@ class _Job:
             name: entry | {key: values[index] for key, values in draws.by_variable.items()}
             for index, (name, entry) in enumerate(describe_parameters(target.space, draws.points).items())
         }
-        summary = {
+        summary: dict[str, Any] = {
             "method": self.settings.method,
             "exact": False,
             "converged": None,
@@ -224,7 +225,7 @@ class _Job:
         summary |= {"log_evidence": None, "log_evidence_se": None, **draws.summary, "parameters": parameters}
         if power != 1 or not normalised:
             summary |= {"log_evidence": None, "log_evidence_se": None}
-        notes: Any = summary["notes"]
+        notes = summary["notes"]
         if power != 1:
             notes.append(f"The likelihood is raised to the power {power:g}, so this is a tempered posterior.")
         notes += failure_notes(draws.summary["runs"], draws.summary["failed"])

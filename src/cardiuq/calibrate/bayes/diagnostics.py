@@ -41,10 +41,10 @@ class Diagnostics(NamedTuple):
     def complaint(self, names: Sequence[str], rhat: float, ess: float, runs: int) -> str:
         worst, fewest = int(self.rhat.argmax()), int(self.ess.argmin())
         return (
-            f"The chains did not converge in {runs:,} runs, so do not use these draws as the posterior. R-hat "
-            f"is {self.rhat[worst]:.3f} for {names[worst]} (at most {rhat:g} passes), and the effective sample "
-            f"size is {self.ess[fewest]:.0f} for {names[fewest]} (at least {ess:g} passes). Raise max_runs, or "
-            "calibrate fewer parameters."
+            f"The chains did not converge in {runs:,} runs, so do not use these draws as the posterior. "
+            f"R-hat is {self.rhat[worst]:.3f} for {names[worst]} (at most {rhat:g} passes), and the "
+            f"effective sample size is {self.ess[fewest]:.0f} for {names[fewest]} (at least {ess:g} passes). "
+            "Raise max_runs, or calibrate fewer parameters."
         )
 
 
@@ -56,7 +56,7 @@ def settled(draws: FloatArray) -> FloatArray:
 def grown(
     chains: dict[str, FloatArray], new: dict[str, list[FloatArray]], thin: int, most: int = 2000
 ) -> dict[str, FloatArray | int]:
-    """Append new draws to each array of chains, halving those longer than `most`. `thin` is sweeps per draw."""
+    """Append new draws to the chains, halving those longer than `most`. `thin` is sweeps per draw."""
     joined = {
         name: np.concatenate([chains[name], np.stack(draws, axis=1)], axis=1) for name, draws in new.items()
     }

@@ -89,8 +89,8 @@ class Discrepancy:
         directions = directions[effect > 1]
         if len(directions) >= len(sd):
             raise InputError(
-                f"The parameters can explain any change in these {len(sd)} observations, which leaves no room "
-                "for an orthogonal discrepancy. Observe more, or use `form: kennedy_ohagan`.",
+                f"The parameters can explain any change in these {len(sd)} observations, which leaves no "
+                "room for an orthogonal discrepancy. Observe more, or use `form: kennedy_ohagan`.",
                 key=("discrepancy",),
             )
         constraints = np.zeros((len(directions), len(self.outputs)))

@@ -46,7 +46,7 @@ class Emulated:
     def of(
         cls, space: ParameterSpace, points: FloatArray, values: FloatArray, focus: FloatArray, seed: int
     ) -> Emulated:
-        """Fit to runs, of which failed ones are NaN, for use near the `focus` points; anywhere if there are none."""
+        """Fit to runs, with NaN where they failed, for use near any `focus` points."""
         x, ok = space.to_scaled(points), ~np.isnan(values[:, 0])
         require_some(int(ok.sum()), len(ok), max(FEWEST_RUNS, len(space) + 3))
         failure = fit_failure_model(x, ~ok, stream(seed, "failures"))
@@ -107,7 +107,8 @@ class Training:
         """Run rounds until the emulators' errors are within the tolerance, and return them."""
         if len(self.scale) > _MOST_OUTPUTS:
             raise InputError(
-                f"At most {_MOST_OUTPUTS} outputs can be emulated. Observe fewer, or use the simulator itself.",
+                f"At most {_MOST_OUTPUTS} outputs can be emulated. Observe fewer, or use the simulator "
+                "itself.",
                 key=("emulator",),
             )
         if not self.settings.max_rounds and runs is None:
@@ -218,7 +219,7 @@ class Training:
     def _complaint(self, check: dict[str, Any]) -> str:
         advice = "Raise the emulator's max_rounds or runs_per_round, or use the simulator itself."
         if check["failed"] > 0.05:
-            return f"The simulator failed on {check['failed']:.0%} of the draws that the emulators allow. {advice}"
+            return f"The simulator failed on {check['failed']:.0%} of the emulators' draws. {advice}"
         worst = int(np.maximum(check["error"], check["sd"]).argmax())
         honest = check["overconfidence"].max() <= 1.5
         effect = (
@@ -227,6 +228,7 @@ class Training:
             else "is more than the emulators allow for, so the result may be wrong"
         )
         return (
-            f"Where the draws lie, the emulator of {self.direct.outputs[worst]} errs by {check['error'][worst]:.2g} "
-            f"and allows for {check['sd'][worst]:.2g} of the observation's standard deviation. That {effect}. {advice}"
+            f"Where the draws lie, the emulator of {self.direct.outputs[worst]} errs by "
+            f"{check['error'][worst]:.2g} and allows for {check['sd'][worst]:.2g} of the observation's "
+            f"standard deviation. That {effect}. {advice}"
         )

@@ -57,7 +57,7 @@ def fit_dataset(
 
 
 def discrepancy_of(fit: xr.Dataset, part: str, outputs: list[str]) -> FloatArray:
-    """Return the `mean`, `variance` or `draw` of the discrepancy, (n_samples, n_outputs); 0 if there is none."""
+    """Return the discrepancy's `mean`, `variance` or `draw`, (n_samples, n_outputs); 0 if it has none."""
     if "gap_output" not in fit.coords:
         return np.zeros((fit.sizes["sample"], len(outputs)))
     return fit[f"discrepancy_{part}"].reindex(gap_output=outputs, fill_value=0.0).values
@@ -91,8 +91,9 @@ def fit_summary(fit: xr.Dataset, observations: Observations) -> tuple[dict[str, 
         2 / len(names)
     ):
         notes.append(
-            f"The model does not fit: it misses {names[worst]} by {abs(errors[worst]):.1f} standard deviations. "
-            "The intervals assume that it fits, so they are too narrow. Allow for discrepancy, or widen the priors."
+            f"The model does not fit: it misses {names[worst]} by {abs(errors[worst]):.1f} standard "
+            "deviations. The intervals assume that it fits, so they are too narrow. Allow for discrepancy, "
+            "or widen the priors."
         )
     if len(reality) < 0.99 * fit.sizes["sample"]:
         notes.append(f"The simulator failed at {1 - len(reality) / fit.sizes['sample']:.0%} of the draws.")

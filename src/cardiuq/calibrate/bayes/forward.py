@@ -27,7 +27,8 @@ class LogLikelihood:
         values = np.asarray(self.function(points.copy()), dtype=float)
         if values.shape != (len(points),):
             raise InputError(
-                f"The function must return one value for each of {len(points)} points, not shape {values.shape}."
+                f"The function must return one value for each of {len(points)} points, not shape "
+                f"{values.shape}."
             )
         return values
 
@@ -41,7 +42,7 @@ class Misfit(LogLikelihood):
 
 @dataclass(frozen=True)
 class FunctionSimulator:
-    """A function of (n, n_parameters) points that returns {output: (n,)} or (n, n_outputs); NaN is failure."""
+    """A function from (n, n_parameters) points to {output: (n,)} or (n, n_outputs); NaN is failure."""
 
     function: Function
     parameters: tuple[str, ...]

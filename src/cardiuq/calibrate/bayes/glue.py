@@ -1,4 +1,4 @@
-"""Generalised likelihood uncertainty estimation (Beven and Binley 1992): weigh prior runs by an informal score."""
+"""Generalised likelihood uncertainty estimation (Beven and Binley 1992): prior runs, weighed informally."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ def sample(
         "effective_runs": effective_size(log_weights),
     }
     notes = [
-        f"This is GLUE: {own['behavioural']} behavioural runs, weighted by an informal measure. Its intervals "
-        "follow from the chosen threshold and measure, and are not probabilities."
+        f"This is GLUE: {own['behavioural']} behavioural runs, weighted by an informal measure. Its "
+        "intervals follow from the chosen threshold and measure, and are not probabilities."
     ]
     if effective_size(log_weights) < 50:
         notes.append(f"In effect only {own['effective_runs']:.0f} runs carry the weight. Make more runs.")

@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 
 from cardiuq.calibrate.bayes.polynomial import monomials, whitening
 from cardiuq.calibrate.bayes.target import MOST_SCORE, from_scores, to_scores
-from cardiuq.core.arrays import FloatArray, IntArray
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.space import ParameterSpace
 
 _MOST_COMPONENTS, _MOST_WIDE, _MOST_DRAWS = 16, 18, 4000
@@ -65,8 +65,8 @@ class _Component:
         log_axes = float(np.linalg.slogdet(axes)[1])
         merit = log_axes + gain - d * (d + 3) / 2 / max(n - d - 2, 1)
         log_determinant = log_axes - float(np.log(stretch.diagonal()).sum())
-        inverses = (stretch, np.linalg.inv(axes))
-        return cls(centre, axes, n_wide, bend, np.linalg.inv(stretch), inverses, log_determinant, merit)
+        shrink, inverses = np.linalg.inv(stretch).astype(float), (stretch, np.linalg.inv(axes).astype(float))
+        return cls(centre, axes, n_wide, bend, shrink, inverses, log_determinant, merit)
 
     def to_white(self, y: FloatArray) -> FloatArray:
         white = (y - self.centre) @ self.axes
@@ -125,7 +125,7 @@ def _best_bend(white: FloatArray) -> tuple[int, float]:
     return best
 
 
-def _cuts(y: FloatArray, component: _Component, least: int) -> list[FloatArray]:
+def _cuts(y: FloatArray, component: _Component, least: int) -> list[BoolArray]:
     """Return sides to try: across the clearest gap along any axis, and across the middle of the widest."""
     along = np.column_stack([y - component.centre, (y - component.centre) @ component.axes])
     ordered, n = np.sort(along, axis=0), len(y)
@@ -200,7 +200,7 @@ class Guide:
         return cls(space, normal, components, np.log(weights), float(merit), 6 + 2 * len(space))
 
     def log_density(self, x: FloatArray) -> FloatArray:
-        """Normalised over all of scaled space; a guide that is not `normal` spills beyond the prior's bounds."""
+        """Normalised over all of scaled space; unless `normal`, it spills beyond the prior's bounds."""
         if not self.normal:
             return log_sum(self._log_terms(x))
         scores = to_scores(self.space, self.space.from_scaled(x))

@@ -34,8 +34,11 @@ def update(members: FloatArray, errors: FloatArray) -> FloatArray:
     return members + shift + left * (1 / np.sqrt(1 + singular**2) - 1) @ loadings
 
 
-def exact_noise(n: int, d: int, rng: np.random.Generator, beside: FloatArray | None = None) -> FloatArray:
-    """Return normal draws with a sample mean of 0 and covariance of I, uncorrelated with `beside`'s columns."""
+def exact_noise(
+    shape: tuple[int, ...], rng: np.random.Generator, beside: FloatArray | None = None
+) -> FloatArray:
+    """Return normal draws with a sample mean of 0 and covariance of I, uncorrelated with `beside`."""
+    n, d = shape
     known = np.ones((n, 1)) if beside is None else np.column_stack([np.ones(n), beside - beside.mean(axis=0)])
     if known.shape[1] + d >= n:
         return rng.normal(size=(n, d))
@@ -88,7 +91,7 @@ def diffuse(
     members = state["members"][ok]
     members = update(members, np.sqrt(_SAMPLER_STEP) * np.column_stack([errors, -members]))
     members = members + np.sqrt(_SAMPLER_STEP) * spread_like(
-        members, exact_noise(*members.shape, rng, members)
+        members, exact_noise(members.shape, rng, members)
     )
     members = refilled(members, ok, rng)
     return {"members": members, "done": state["step"] + 1 >= iterations, **target.tally.added_to(state)}
@@ -106,7 +109,7 @@ def sample(
     target: Target, likelihood: Likelihood, settings: EkiSettings, seed: int, journal: Journal
 ) -> Draws:
     def init(rng: np.random.Generator) -> State:
-        return {"members": exact_noise(settings.members, len(target.space), rng), "power": 0.0}
+        return {"members": exact_noise((settings.members, len(target.space)), rng), "power": 0.0}
 
     state = inverted = drive("inversion", init, partial(invert, target, likelihood), seed, journal)
     if settings.scheme == "sampler":
@@ -119,7 +122,7 @@ def sample(
         "parameters and the priors normal, and it cannot show separate modes."
     )
     if nonlinearity > 0.3:
-        note += f" Here they depart from linear by {nonlinearity:.2g} standard deviations, so confirm it with mcmc."
+        note += f" Here they are {nonlinearity:.2g} standard deviations from linear, so confirm it with mcmc."
     own = {"scheme": settings.scheme, "steps": inverted["step"], "nonlinearity": nonlinearity}
     summary = {**target.tally.added_to(state), "eki": own}
     return Draws(from_scores(target.space, state["members"])[None], summary, [note])

@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cardiuq.calibrate.bayes.discrepancy import Discrepancy, Terms
 from cardiuq.calibrate.bayes.settings import LikelihoodSettings, NoiseScale
@@ -133,7 +133,7 @@ class Likelihood:
     def discrepancy_given(
         self, outputs: FloatArray, variance: FloatArray | None, terms: Terms, rng: np.random.Generator
     ) -> FloatArray:
-        """Return the mean, the variance and one draw of delta given the data: (3, n_points, n_gap_outputs)."""
+        """Return delta's mean, variance and one draw, given the data: (3, n_points, n_gap_outputs)."""
         sd, extra = self._scales(variance, terms)
         own, rows = self.discrepancy.observed
         result = np.empty((3, len(outputs), len(self.discrepancy.outputs)))
@@ -215,7 +215,8 @@ class Likelihood:
         valid = np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)
         if not valid or np.linalg.eigvalsh(matrix)[0] < 1e-10:
             raise InputError(
-                "Correlations must be symmetric and positive definite, with a diagonal of 1. Check or weaken them.",
+                "Correlations must be symmetric and positive definite, with a diagonal of 1. Check or "
+                "weaken them.",
                 key=("likelihood", "correlated", index, "correlation"),
             )
         own, rows = self._rows(group.outputs, ("correlated", index))
@@ -243,7 +244,7 @@ def _added(total: FloatArray, at: IntArray, block: FloatArray) -> FloatArray:
     return total
 
 
-def solve_lower(factor: FloatArray, right: FloatArray) -> FloatArray:
+def solve_lower(factor: NDArray[np.floating], right: FloatArray) -> FloatArray:
     """Solve with one triangular factor for all rows of `right`, or with one for each."""
     if len(factor) == 1:
         from scipy.linalg import solve_triangular

@@ -147,7 +147,8 @@ def sample(
         notes.append(checks.complaint(target.space.names, settings.rhat, settings.ess, runs))
     elif tempered["power"] < 1:
         notes.append(
-            "The runs ran out before tempering reached the posterior, so modes may be missing. Raise max_runs."
+            "The runs ran out before tempering reached the posterior, so modes may be missing. Raise "
+            "max_runs."
         )
     elif searched["unexplored"]:
         notes.append(
@@ -157,8 +158,8 @@ def sample(
     converged = not notes
     if searched["found"]:
         notes.append(
-            "Tempering missed part of the posterior, which the search for modes found and added. Narrower modes "
-            "may still be missing: raise mcmc.searches and mcmc.particles, and compare."
+            "Tempering missed part of the posterior, which the search for modes found and added. Narrower "
+            "modes may still be missing: raise mcmc.searches and mcmc.particles, and compare."
         )
     summary = {
         "exact": True,

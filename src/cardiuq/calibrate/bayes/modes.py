@@ -151,7 +151,7 @@ def search(target: Target, tempered: State, n: int, max_runs: int, seed: int, jo
         z, heights = np.empty((0, len(target.space))), np.empty(0)
         if n and tempered["power"] == 1:
             known = _Known(own, state)
-            axes = np.linalg.inv(whitening(known.scores))
+            axes = np.linalg.inv(whitening(known.scores)).astype(float)
             z, heights = _climb(own, *_starts(own, n, rng), axes, known.holds)
         ends = {"ends": z, "heights": heights, "unexplored": 0, "done": not len(z)}
         return {**state, **ends, **own.tally.added_to(state)}

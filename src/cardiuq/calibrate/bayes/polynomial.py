@@ -18,13 +18,14 @@ _MOST_TERMS = 400
 @cache
 def _recipe(n_inputs: int, degree: int) -> list[tuple[IntArray, IntArray]]:
     """For each degree above 1, which monomial of the degree below and which input make each monomial."""
-    recipe, below = [], {(index,): index for index in range(n_inputs)}
+    recipe = []
+    below: dict[tuple[int, ...], int] = {(index,): index for index in range(n_inputs)}
     for order in range(2, degree + 1):
         terms = sorted(combinations_with_replacement(range(n_inputs), order), key=lambda term: term[::-1])
         recipe.append(
             (np.array([below[term[:-1]] for term in terms]), np.array([term[-1] for term in terms]))
         )
-        below = {term: index for index, term in enumerate(terms)}  # type: ignore[misc]
+        below = {term: index for index, term in enumerate(terms)}
     return recipe
 
 

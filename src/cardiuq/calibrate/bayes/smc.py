@@ -66,7 +66,7 @@ def rejuvenate(
     effort: float = 1.0,
     size: int | None = None,
 ) -> tuple[Particles, FloatArray, float]:
-    """Resample, then move until the jumps add up to `effort` redraws along every axis, or too long has passed.
+    """Resample, then move until the jumps add up to `effort` redraws along every axis, or stall.
 
     Each half of the population moves with proposals learned from the other. Return the particles, the tuned
     lengths, and the renewal reached along the slowest axis.
@@ -106,7 +106,7 @@ class Reference:
 
     @classmethod
     def of(cls, space: ParameterSpace, start: FloatArray | None, rng: np.random.Generator) -> Reference:
-        """`start` is (n, n_parameters) in own units; terms of the observation model come from their priors."""
+        """`start` is (n, n_parameters) in own units. Other terms come from their priors."""
         if start is None or not len(start):
             return cls(space)
         points = space.sample(len(start), rng)

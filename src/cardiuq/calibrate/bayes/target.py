@@ -138,6 +138,6 @@ def from_scores(space: ParameterSpace, scores: FloatArray) -> FloatArray:
 def require_some(successes: int, tried: int, least: int = 1) -> None:
     if successes < least:
         raise InputError(
-            f"Only {successes} of {tried} runs gave every observed output and a likelihood above zero, which is "
-            "too few to start from. Simulate a few points to see why they fail, or narrow the priors."
+            f"Only {successes} of {tried} runs gave every observed output and a likelihood above zero, which "
+            "is too few to start from. Simulate a few points to see why they fail, or narrow the priors."
         )

@@ -142,7 +142,7 @@ class Fitting:
         return cells.where(accepted, new)
 
     def learned(self, memory: float, rate: float) -> State:
-        """Refit to this step's proposals and a share `memory` of earlier ones; tune the lengths at a `rate`."""
+        """Refit to the new proposals and a share `memory` of older ones; tune the lengths at a `rate`."""
         state, weights = self.state, np.sqrt(np.concatenate([weights for _, weights in self._tried]))
         z, errors, _ = (
             np.concatenate(parts) for parts in zip(*(cells for cells, _ in self._tried), strict=True)

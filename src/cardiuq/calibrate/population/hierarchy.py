@@ -3,7 +3,8 @@
     z[cell] ~ N(mean, diag(spread^2)),   mean ~ N(0, 1),   spread ~ |N(0, settings.spread^2)|
 
 z are the priors' normal scores. A sweep moves the cells; redraws the mean and spread given the cells, which
-is fast where the data fix each cell; and moves both together (Yu and Meng 2011), which is fast where they do not.
+is fast where the data fix each cell; and moves both together (Yu and Meng 2011), which is fast where they do
+not.
 """
 
 from __future__ import annotations
@@ -68,7 +69,7 @@ def calibrate_cells(
     runs: Runs | None = None,
     journal: Journal | None = None,
 ) -> Analysis:
-    """Return the posterior of every cell and of their distribution. `runs` and `journal` are as in `calibrate`."""
+    """Return the posterior of the cells and their distribution. The options are as in `calibrate`."""
     values, journal = check(settings, cells, getattr(model, "outputs", ())), journal or Journal()
     names, sd = tuple(settings.sd), np.array(list(settings.sd.values()))
     simulator = as_simulator(model, space, names)
@@ -250,14 +251,15 @@ class _Sampler:
             notes.append(checks.complaint(tops, settings.rhat, settings.ess, int(state["runs"])))
         elif (unsettled := np.flatnonzero(self._unsettled(state))).size:
             notes.append(
-                f"The chains did not converge for {len(unsettled)} of the cells, such as row {unsettled[0] + 1}, so do "
-                "not use these draws as the posterior. Raise max_runs."
+                f"The chains did not converge for {len(unsettled)} of the cells, such as row "
+                f"{unsettled[0] + 1}, so do not use these draws as the posterior. Raise max_runs."
             )
         converged = not notes
         if errors.max() > 1 + 3 / np.sqrt(len(self.values)):
             notes.append(
-                f"The model does not fit: it misses the cells' {list(settings.sd)[errors.argmax()]} by {errors.max():.1f} "
-                "standard deviations, so the intervals are too narrow. Raise that `sd`, or widen the priors."
+                f"The model does not fit: it misses the cells' {list(settings.sd)[errors.argmax()]} by "
+                f"{errors.max():.1f} standard deviations, so the intervals are too narrow. Raise that `sd`, "
+                "or widen the priors."
             )
         counts = {name: state[name] for name in ("runs", "failed")}
         notes += failure_notes(**counts)

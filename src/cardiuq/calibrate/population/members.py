@@ -204,13 +204,14 @@ class _Search:
             )
         nearest = np.nanargmin(outside.max(axis=1))
         missed = [
-            f"{name} = {outputs[nearest, k]:.4g}, outside {self.goal.ranges[0, k]:.4g} to {self.goal.ranges[1, k]:.4g}"
+            f"{name} = {outputs[nearest, k]:.4g}, outside {self.goal.ranges[0, k]:.4g} to "
+            f"{self.goal.ranges[1, k]:.4g}"
             for k, name in enumerate(self.goal.outputs)
             if outside[nearest, k] > 1
         ]
         raise InputError(
-            f"No model was found within all the ranges. The nearest has {'; '.join(missed)}. Widen those ranges "
-            "or the priors, or raise max_runs."
+            f"No model was found within all the ranges. The nearest has {'; '.join(missed)}. Widen those "
+            "ranges or the priors, or raise max_runs."
         )
 
 
@@ -230,8 +231,9 @@ def _judged(goal: Goal, settings: PopulationSettings, outputs: FloatArray, found
         }
         if test and not by_range and test.statistic > 0.1 and test.pvalue < 0.05:
             notes.append(
-                f"The members do not match the cells in {name}: {members.mean():.4g} (sd {members.std():.3g}) "
-                f"against {cells.mean():.4g} (sd {cells.std():.3g}). Widen the priors, or vary other parameters."
+                f"The members do not match the cells in {name}: {members.mean():.4g} (sd "
+                f"{members.std():.3g}) against {cells.mean():.4g} (sd {cells.std():.3g}). Widen the priors, "
+                "or vary other parameters."
             )
     own: dict[str, Any] = {"outputs": described}
     if not by_range:
@@ -240,8 +242,8 @@ def _judged(goal: Goal, settings: PopulationSettings, outputs: FloatArray, found
         )
         if own["reached"] < 0.8:
             notes.append(
-                f"Only {own['reached']:.0%} of the members come within half a standard deviation of their cell in "
-                "every output, so the model does not reproduce how the cells' outputs vary together."
+                f"Only {own['reached']:.0%} of the members come within half a standard deviation of their "
+                "cell in every output, so the model does not reproduce how the cells' outputs vary together."
             )
     if len(outputs) < settings.size:
         notes.append(f"Only {len(outputs)} of the {settings.size} members that were asked for were found.")

@@ -16,7 +16,7 @@ class PopulationSettings(Settings):
     candidates: int | None = Field(default=None, ge=200, le=100_000)
     """Models from which the members are chosen. By default five for each member, and at least 1000."""
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    """Each output's least and greatest value. With `match: ranges`, the cells give those that are left out."""
+    """Each output's least and greatest value. With `match: ranges`, the cells give the rest."""
     emulator: bool | EmulatorSettings = False
     """Search through emulators. The members are always simulated."""
     max_runs: int = Field(default=500_000, ge=1000)
