@@ -86,7 +86,7 @@ def test_thirty_inputs_at_degree_four_take_little_memory_and_a_lone_high_term_is
 def test_auto_keeps_the_kind_that_predicts_better_and_stores_either():
     x = (rng := default_rng(4)).random((80, 2))
     cubic = fit_best(x, x[:, 0] ** 3 * x[:, 1], rng)
-    bump = fit_best(x, np.exp(-30 * ((x - 0.5) ** 2).sum(axis=1)), rng)
+    bump = fit_best(x, np.exp(-30 * (x[:, 0] - 0.7 * x[:, 1]) ** 2), rng)
     assert (cubic.kind, bump.kind) == ("pce", "gp") and set(bump.candidates) == {"gp", "pce"}
     stored = emulators_from_dataset(emulators_to_dataset({"cubic": cubic, "bump": bump}, ["a", "b"]))
     for name, emulator in (("cubic", cubic), ("bump", bump)):

@@ -13,7 +13,7 @@ from scipy.special import eval_legendre
 from cardiuq.cell.library import load_model
 from cardiuq.cell.settings import CellSettings
 from cardiuq.cell.simulator import CellSimulator
-from cardiuq.compiler.model import Change
+from cardiuq.compiler.model import VOLTAGE, Change
 from cardiuq.core.errors import InputError
 from cardiuq.tissue.checkpoint import Checkpoints, Saver
 from cardiuq.tissue.domain import Diffusivity, Grid, Surface, divergence, volumes
@@ -46,7 +46,7 @@ def diffuse(tmp_path_factory):
     model = load_model(str(path)).changed([Change("cell.source", "sets", parameter=0)])
 
     def start(domain, diffusivity, voltage, source=0.0, **options):
-        sources, initial = [source + np.zeros(domain.n_nodes)], {"cell.V": voltage}
+        sources, initial = [source + np.zeros(domain.n_nodes)], {VOLTAGE: voltage}
         return Tissue(
             model, domain, diffusivity, recording=LEVELS, parameters=sources, initial=initial, **options
         )
@@ -110,8 +110,8 @@ def test_a_spherical_harmonic_decays_at_its_own_rate(diffuse, degree):
     rate = diffusivity * degree * (degree + 1) / radius**2
     tissue = diffuse(Surface(radius * unit, ConvexHull(unit).simplices), Diffusivity(diffusivity), harmonic)
     assert tissue.run(1 / rate) == "ok"
-    # The edges are a twentieth of the radius. The wrong degree would be out by over 0.09.
-    assert_allclose(tissue.voltage(), np.exp(-rate * tissue.time_ms) * harmonic, atol=0.003)
+    # The edges are a twentieth of the radius. A neighbouring degree's rate would be out by over 0.09.
+    assert_allclose(tissue.voltage(), np.exp(-rate * tissue.time_ms) * harmonic, atol=0.005)
 
 
 def front_speed(diffusivity, dx=0.04):

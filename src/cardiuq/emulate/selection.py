@@ -18,6 +18,7 @@ from cardiuq.emulate.polynomials import Polynomials, count_terms, distinct, fact
 
 _MOST_TERMS = 500
 _MOST_CANDIDATES = 700
+_MOST_PARTNERS = 20
 _HIGHEST_DEGREE = 24
 _PRICE = 1.25
 _EXACT = 1e-22
@@ -102,7 +103,8 @@ def sparse_search(
     limit, misses = min(2, highest), 0
     for _ in range(16):
         if misses or best is None or best[1].loss > n * np.log(0.05 * y.var() + 1e-300):
-            kept = np.vstack([kept, _striking(table, residual, rare)])
+            partners = _with_each_input(kept[:_MOST_PARTNERS], highest)
+            kept = np.vstack([kept, _striking(table, residual, distinct(np.vstack([rare, partners]))[0])])
         candidates = _candidates(table, kept, low, weight, limit)
         path = candidates.fit(y)
         misses = 0 if best is None or path.loss < best[1].loss - 0.03 * n else misses + 1
@@ -139,6 +141,13 @@ def _candidates(
     rank = np.flatnonzero(needed | (np.arange(len(order)) < _MOST_CANDIDATES + len(kept)))
     terms = terms[order[rank]].astype(np.int64)
     return Candidates(terms, products(table, factors(terms)), _PRICE * np.log1p(rank))
+
+
+def _with_each_input(terms: IntArray, highest: int) -> IntArray:
+    """Return the terms with any one degree raised by 1 or 2. An input may matter only beside another."""
+    steps = np.kron([[1], [2]], np.eye(terms.shape[1], dtype=np.int64))
+    raised = (terms[:, None] + steps).reshape(-1, terms.shape[1])
+    return raised[raised.sum(axis=1) <= highest]
 
 
 def _striking(table: FloatArray, residual: FloatArray, terms: IntArray) -> IntArray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +145,8 @@ def _renewed(beat: Beat, before: Ensemble, n_states: int, rng: np.random.Generat
     white, axes = left[:, kept] * np.sqrt(n), singular[kept, None] * right[kept] * scale
     space = ParameterSpace({f"axis{k}": Normal(0, 1) for k in range(len(axes))})
     # Copies of a particle carry its weight, so they must stay distinct.
-    guide = Guide.of(space, space.to_scaled(white + 1e-4 * rng.normal(size=white.shape)))
+    x = space.to_scaled(white + 1e-4 * rng.normal(size=white.shape))
+    guide = Guide.of(space, x).as_estimate(x, rng)
     neighbours = KDTree(white)
 
     def forward(points: FloatArray) -> tuple[FloatArray, None]:
@@ -160,7 +161,7 @@ def _renewed(beat: Beat, before: Ensemble, n_states: int, rng: np.random.Generat
         return beat.log_likelihood(outputs[:, :m], 0.0 if variance is None else variance[:, :m])
 
     target = Target(space, len(space), forward, m + n_states, score)
-    forecast = _Forecast(space, replace(guide, freedom=1e4))
+    forecast = _Forecast(space, guide)
     state = temper(target, forecast, n, _MOST_RUNS_EACH * n, int(rng.integers(2**62)), None)
     scores = (centre + space.from_scaled(state["x"]) @ axes)[:, :d]
     evidence = float(state["log_evidence"]) if state["power"] == 1 else np.nan

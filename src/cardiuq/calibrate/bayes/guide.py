@@ -7,7 +7,7 @@ straightens it by taking its narrow coordinates as quadratics in its wide ones.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -17,7 +17,7 @@ from cardiuq.calibrate.bayes.target import MOST_SCORE, from_scores, to_scores
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.space import ParameterSpace
 
-_MOST_COMPONENTS, _MOST_WIDE, _MOST_DRAWS = 16, 18, 4000
+_MOST_COMPONENTS, _MOST_WIDE, _MOST_DRAWS, _EM_STEPS = 16, 18, 4000, 15
 
 
 def log_sum(terms: FloatArray) -> FloatArray:
@@ -198,6 +198,22 @@ class Guide:
         components = [fit for _, fit, _ in leaves]
         merit = weights @ (np.log(weights) + [fit.merit for fit in components]) + change
         return cls(space, normal, components, np.log(weights), float(merit), 6 + 2 * len(space))
+
+    def as_estimate(self, x: FloatArray, rng: np.random.Generator) -> Guide:
+        """Return a Gaussian mixture that can stand for the draws' own density, by stochastic EM.
+
+        Sharp cuts and long tails suit a proposal, whose faults are corrected, but they would bias a prior.
+        """
+        guide, least = replace(self, freedom=1e4), 2 * x.shape[1] + 4
+        y = to_scores(self.space, self.space.from_scaled(x)) if self.normal else x
+        for _ in range(_EM_STEPS):
+            labels = pick(guide._log_terms(y), rng)
+            parts = [y[labels == label] for label in np.flatnonzero(np.bincount(labels) >= least)] or [y]
+            sizes = np.array([len(part) for part in parts])
+            guide = replace(
+                guide, components=list(map(_Component.of, parts)), log_weights=np.log(sizes / sizes.sum())
+            )
+        return guide
 
     def log_density(self, x: FloatArray) -> FloatArray:
         """Normalised over all of scaled space; unless `normal`, it spills beyond the prior's bounds."""
