@@ -36,13 +36,14 @@ MS, BO = "mitchell_schaeffer2003", "bueno_orovio2008"
 # Each pair makes the two codes solve the same equations.
 SAME_MS, SAME_BO = ({"membrane.h": 1.0}, {}), ({"isi.theta_close": 0.13}, {})
 SHORT_MS = {"membrane.h": 1.0, "membrane.tau_close": 80.0}, {"tau_close": 80.0}
+SHORT_BO = {"isi.theta_close": 0.13, "isi.tau_w_plus": 60.0}, {"tau_w_p": 60.0}
 # Each case, Finitewave's step, and the period of its spiral.
 CASES = {
     "Slab, ten Tusscher, dx 0.2": (slab(0.2), 0.05, None),
     "Sheet, Mitchell-Schaeffer, one beat": (sheet(MS, 600, None, *SAME_MS), 0.1, None),
     "Sheet, Mitchell-Schaeffer, re-entry": (sheet(MS, 2000, 270, *SHORT_MS), 0.1, 190),
     "Sheet, Bueno-Orovio, one beat": (sheet(BO, 450, None, *SAME_BO), 0.1, None),
-    "Sheet, Bueno-Orovio, re-entry": (sheet(BO, 2000, 340, *SAME_BO), 0.1, 320),
+    "Sheet, Bueno-Orovio, re-entry": (sheet(BO, 2000, 190, *SHORT_BO), 0.1, 170),
 }
 PEER_NODE_STEPS = {"tentusscher2006": 1e6, MS: 2e7, BO: 6e6}
 

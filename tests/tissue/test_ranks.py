@@ -17,7 +17,7 @@ from cardiuq.tissue.solver import Recording, Stimulus, Tissue
 def solve(comm):
     """Ranks that share a core lose a time slice at each step, so these take few."""
     rng, found = np.random.default_rng(1), {}
-    mask = rng.random((60, 6, 5)) < 0.9
+    mask = rng.random((400, 4, 3)) < 0.9
     points = np.indices((40, 20)).reshape(2, -1).T * 0.4 + rng.uniform(-0.05, 0.05, (800, 2))
     mesh = Surface(np.column_stack([points, np.zeros(800)]), Delaunay(points).simplices)
     for name, domain in (("luo_rudy1991", Grid(mask.shape, 0.3, mask)), ("corrado2016", mesh)):

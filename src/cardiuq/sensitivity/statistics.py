@@ -108,7 +108,7 @@ class Sample:
         return mean, mean - self._reach(*errors), mean + self._reach(*errors), errors[0], errors[1]
 
     def sd(self) -> Statistic:
-        centre, sd = self.known.mean(), self.known.std(ddof=1)
+        centre, sd = self.known.mean(), (self.known - self.known[0]).std(ddof=1)
         variance, *errors = self._mean_of(lambda y: (y - centre) ** 2)
         sampling, emulator = np.array(errors) / (2 * variance or 1)
         ratio = np.exp(min(self._reach(sampling, emulator), 700))

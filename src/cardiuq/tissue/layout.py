@@ -21,7 +21,7 @@ from cardiuq.tissue.schedule import Stripe
 # how many rows it has, and its row of stimulus.
 PLACE, WEIGHTS, NEIGHBOURS, PACE = range(4)
 # A stripe is this many halos wide, where the domain allows.
-_STRIPE_IN_HALOS, _MOST_STRIPES = 10, 8
+_STRIPE_IN_HALOS, _MOST_STRIPES = 24, 8
 
 
 @dataclass(frozen=True)

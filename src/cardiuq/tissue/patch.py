@@ -67,8 +67,9 @@ class Patch:
         busy = [state["voltage"], state["history"], layout.weights, layout.picks]
         busy.append(state["held"][0] if self.membrane.multirate else state["memory"])
         self.depth = steps_in_round(layout.halo, sum(part.nbytes for part in busy) / max(len(self.blocks), 1))
-        if len(layout.stripes) > 1:
-            self.depth = 1
+        if len(layout.stripes) > 1:  # Longer rounds would leave most of a stripe to be stepped singly.
+            thinnest = min(stripe.last - stripe.first for stripe in layout.stripes)
+            self.depth = max(min(self.depth, thinnest // (5 * layout.halo)), 1)
         rows, order = plan_round(layout.stripes, layout.numbers, layout.halo, self.depth), np.argsort(probed)
         self.schedule = np.hstack([rows, np.searchsorted(probed[order], rows[:, 1:] * self.membrane.lanes)])
         self.probes = np.column_stack([layout.places(probed[order]), order])

@@ -80,9 +80,11 @@ class Ranks:
             + [self.comm.Send_init(row[border.send], border.rank, border.number) for border in borders]
             for row in voltage
         ]
-        yield Halos(requests)
-        for request in requests[0] + requests[1]:
-            request.Free()
+        try:
+            yield Halos(requests)
+        finally:
+            for request in requests[0] + requests[1]:
+                request.Free()
 
 
 @dataclass(frozen=True)
