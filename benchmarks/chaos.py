@@ -2,11 +2,11 @@
 
 python benchmarks/chaos.py [--no-chaospy]
 
-Needs `pip install openturns`. Times are CPU times on one core. cardiuq has its default settings: it chooses the
-degree, refits ten times to validate itself, and gives intervals. OpenTURNS does one LARS fit with corrected
-leave-one-out error at each total degree from 1, until its own error stops falling, as its users would. chaospy
-fits degree 2 by least squares and calls Sens_m and Sens_t. The errors are the largest of any first-order or
-total index, and the share of the variance missed on fresh points.
+Needs `pip install openturns`. Times are CPU times on one core. cardiuq has its default settings: it chooses
+the degree, refits ten times to validate itself, and gives intervals. OpenTURNS does one LARS fit with
+corrected leave-one-out error at the total degree where that is least, and finding the degree is not timed.
+chaospy fits degree 2 by least squares and calls Sens_m and Sens_t. The errors are the largest of any
+first-order or total index, and the share of the variance missed on fresh points.
 """
 
 import argparse
@@ -51,22 +51,39 @@ def ours(space, x, y, degree=None):
     return [found.first.value, found.total.value], emulator.median
 
 
-def with_openturns(space, x, y):
-    d, best = len(space), (np.inf, None)
+def lars(x, y, degree):
+    d = x.shape[1]
     basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * d)
     selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
-    inputs, misses = ot.JointDistribution([ot.Uniform(0, 1)] * d), 0
-    for degree in range(1, 20):
-        if misses == 2 or count_terms(d, degree) > 10_000:
+    inputs, terms = (
+        ot.JointDistribution([ot.Uniform(0, 1)] * d),
+        ot.FixedStrategy(basis, count_terms(d, degree)),
+    )
+    fit = ot.FunctionalChaosAlgorithm(x, y[:, None], inputs, terms, ot.LeastSquaresStrategy(selection))
+    fit.run()
+    return fit.getResult()
+
+
+def best_degree(problem):
+    (x, y), errors = runs_of(problem, 0), {}
+    for degree in range(1, 15):
+        if count_terms(x.shape[1], degree) > 4000:
             break
-        terms = ot.FixedStrategy(basis, count_terms(d, degree))
-        fit = ot.FunctionalChaosAlgorithm(x, y[:, None], inputs, terms, ot.LeastSquaresStrategy(selection))
-        fit.run()
-        error = min(fit.getResult().getErrorHistory())
-        best, misses = ((error, fit.getResult()), 0) if error < best[0] else (best, misses + 1)
-    found = ot.FunctionalChaosSobolIndices(best[1])
-    indices = [[read(i) for i in range(d)] for read in (found.getSobolIndex, found.getSobolTotalIndex)]
-    return indices, lambda at: np.ravel(best[1].getMetaModel()(at))
+        errors[degree] = min(lars(x, y, degree).getErrorHistory())
+    return min(errors, key=errors.get)
+
+
+def with_openturns(space, x, y, degree):
+    fit = lars(x, y, degree)
+    found = ot.FunctionalChaosSobolIndices(fit)
+    indices = [list(map(read, range(len(space)))) for read in (found.getSobolIndex, found.getSobolTotalIndex)]
+    return indices, lambda at: np.ravel(fit.getMetaModel()(at))
+
+
+def runs_of(problem, seed, n=RUNS):
+    """With uniform priors, scaled coordinates lie in the unit cube."""
+    x = latin_hypercube(n, len(problem.space), np.random.default_rng(seed))
+    return x, problem.function(problem.space.from_scaled(x))
 
 
 def with_chaospy(space, x, y):
@@ -78,10 +95,10 @@ def with_chaospy(space, x, y):
 
 
 def measure(route, problem, seed, runs=RUNS, **options):
-    """Return the seconds and the two errors. With uniform priors, scaled coordinates lie in the unit cube."""
-    space, rng = problem.space, np.random.default_rng(seed)
-    x, fresh = latin_hypercube(runs, len(space), rng), rng.random((5000, len(space)))
-    y, truth = (problem.function(space.from_scaled(each)) for each in (x, fresh))
+    """Return the seconds and the two errors."""
+    space, (x, y) = problem.space, runs_of(problem, seed, runs)
+    fresh = np.random.default_rng([seed, 1]).random((5000, len(space)))
+    truth = problem.function(space.from_scaled(fresh))
     start = time.process_time()
     indices, predict = route(space, x, y, **options)
     seconds = time.process_time() - start
@@ -105,15 +122,16 @@ def main():
     print("|---|--:|--:|--:|--:|--:|")
     for name, problem in PROBLEMS.items():
         own, other = (
-            np.mean([measure(route, problem, seed) for seed in range(SEEDS)], axis=0)
-            for route in (ours, with_openturns)
+            np.mean([measure(route, problem, seed, degree=degree) for seed in range(SEEDS)], axis=0)
+            for route, degree in ((ours, None), (with_openturns, best_degree(problem)))
         )
         errors = f"{own[1]:.1e}, {other[1]:.1e} | {own[2]:.1e}, {other[2]:.1e}"
         print(f"| {name} | {own[0]:.2f} | {other[0]:.1f} | {other[0] / own[0]:.0f} | {errors} |", flush=True)
     if not args.no_chaospy:
         own, other = (measure(route, PROBLEMS["ratio, 12"], 0) for route in (ours, with_chaospy))
         print(
-            f"\nchaospy, on the ratio in 12 inputs: {other[0]:.0f} s, or {other[0] / own[0]:.0f} times as long."
+            f"\nchaospy, on the ratio in 12 inputs: {other[0]:.0f} s, or {other[0] / own[0]:.0f} times as "
+            "long."
         )
         print(f"Its index error is {other[1]:.1e}, against {own[1]:.1e}.")
 

@@ -2,9 +2,9 @@
 
 python benchmarks/ranks.py
 
-Times are by the clock, and the best of three. The estimate shares the compute evenly, and adds to each step the
-measured time to exchange the halos of the rank's stripes, as if none of it were hidden behind other work. It
-leaves out any imbalance, the sharing of memory bandwidth, and a network slower than this machine's memory.
+Times are by the clock, and the best of three. The estimate shares the compute evenly, and adds to each step
+the measured time to exchange the halos of the rank's stripes, as if none of it were hidden behind other work.
+It leaves out any imbalance, the sharing of memory bandwidth, and a network slower than this machine's memory.
 """
 
 import subprocess

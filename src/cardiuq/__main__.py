@@ -2,6 +2,13 @@
 
 import atexit
 import gc
+import os
+import sys
+
+from cardiuq.study.forking import ADDRESS, hand_over
+
+if sys.argv[1:2] == ["stage"] and ADDRESS in os.environ:
+    hand_over()
 
 from cardiuq.cli import main
 

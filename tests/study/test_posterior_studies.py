@@ -199,16 +199,15 @@ def test_a_cell_is_predicted_under_a_protocol_that_was_not_fitted(write):
         write(
             f"{CELL}observations: {{apd90: {{value: {truths[0]}, sd: 1, discrepancy_sd: 1}}}}\n"
             f"calibration: {{method: eki, eki: {{members: 100}}}}\nprediction: {{protocols: {fast}, "
-            "outputs: [apd90]}}"
+            "outputs: [apd90]}"
         )
     )
 
     found = study.predict(study.calibrate(cores=1), cores=1).summary["outputs"]["apd90"]
 
     assert found["low"] < truths[1] < found["high"] < truths[0] - 10
-    assert (
-        found["variance"]["discrepancy"] == found["variance"]["measurement"] == 0
-    )  # It is another quantity.
+    # It is another quantity than the one observed.
+    assert found["variance"]["discrepancy"] == found["variance"]["measurement"] == 0
     assert 0 < found["variance"]["numerical"] < 0.1**2
 
 

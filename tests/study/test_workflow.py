@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -201,6 +202,23 @@ def test_a_killed_job_is_tried_again_then_reported_and_its_finished_runs_are_kep
     (project.folder / "fatal").unlink()
     project.snakemake("--cores", "1", "results/study/waves/01/runs.nc")
     assert sorted(project.calls) == sorted(project.load("waves/01/runs.nc").a.values)
+
+
+def test_killing_a_jobs_own_process_ends_the_fork_that_does_its_work(project):
+    kill = (
+        "    Path('forks.txt').open('a').write(f'{os.getpid()} ')\n"
+        "    for job in psutil.Process().parents()[2].children(recursive=True):\n"
+        "        if job.cmdline()[2:5] == ['-m', 'cardiuq', 'stage']:\n"
+        "            job.kill()\n"
+        "    time.sleep(20)\n"
+    )
+    project.edit("model.py", "    with open", kill + "    with open")
+    project.edit(
+        "model.py", "import numpy", "import os, psutil, time\nfrom pathlib import Path\nimport numpy"
+    )
+    assert "Killed" in project.run("--cores", "1", status=1).stderr
+    forks = list(map(int, (project.folder / "forks.txt").read_text().split()))
+    assert len(forks) == 2 and not any(map(psutil.pid_exists, forks)) and project.calls == []
 
 
 def test_a_bad_study_gives_one_message_by_either_route(project):

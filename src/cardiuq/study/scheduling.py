@@ -14,6 +14,8 @@ from cardiuq.core.cache import cache_folder
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json
 from cardiuq.store.spec import Step
+from cardiuq.study import forking
+from cardiuq.study.analyses import modules_of
 from cardiuq.study.driver import DriverRecord
 from cardiuq.study.plan import Plan
 from cardiuq.study.sizing import SPARE_TIME, Limits, batch_seconds, job_count
@@ -119,6 +121,8 @@ class Schedule:
         self.plan.begin(replace(self.record(), slurm_name=name))
         if self.on_cluster:
             print(f"Submitting jobs. To follow them: cardiuq status {self.layout.root.resolve()}", flush=True)
+        else:
+            self._server = forking.start(modules_of(self.spec))
 
     def end(self) -> None:
         self.record().write(self.layout)

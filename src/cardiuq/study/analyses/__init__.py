@@ -92,6 +92,13 @@ def find_stage(name: str) -> Callable[..., None]:
     return getattr(import_module(modules[name]), name)
 
 
+def modules_of(spec: Spec) -> list[str]:
+    """Return what several of a study's jobs would each import."""
+    stages = [module for name in spec.analyses for module in analyses()[name].stages.values()]
+    shared = ["cardiuq.study.simulation", "cardiuq.store.results", "netCDF4"]
+    return list(dict.fromkeys([*shared, *stages]))
+
+
 def parts_due(layout: Layout, spec: Spec) -> list[str]:
     """Return the parts that have run or may yet run, in order."""
     dropped = {part for name in spec.analyses for part in analyses()[name].dropped(layout, spec)}
