@@ -1,4 +1,4 @@
-"""The indices of the `atrial_sensitivity` study from 400 runs, against a direct estimate from 122,880.
+"""The indices of the `atrial_sensitivity` study from 400 runs, against a direct estimate from 491,520.
 
 python benchmarks/atrial_indices.py [--seeds 3] [--rounds N]
 
@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--rounds", type=int)
     args = parser.parse_args()
     study = cardiuq.load_study("atrial_sensitivity")
-    direct = indices(study, emulator="none", runs=122_880, rounds=1)
+    direct = indices(study, emulator="none", runs=491_520, rounds=1)
     rounds = {"rounds": args.rounds} if args.rounds else {}
     table = {}
     for emulator in ("pce", "gp"):

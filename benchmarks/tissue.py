@@ -19,6 +19,7 @@ import json
 import os
 import resource
 import subprocess
+import sys
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -158,7 +159,7 @@ def memory(args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers()
     each = {work: commands.add_parser(work.__name__) for work in (peer, atrium, memory)}
     each[peer].add_argument("python")
     each[peer].add_argument("--only", default="")
@@ -166,7 +167,7 @@ def main():
     each[memory].add_argument("model", nargs="?", default="tentusscher2006")
     for work, command in each.items():
         command.set_defaults(work=work)
-    args = parser.parse_args()
+    args = parser.parse_args(sys.argv[1:] or ["memory"])
     args.work(args)
 
 

@@ -30,4 +30,5 @@ outputs: [v_rest, v_peak, amplitude, dvdt_max, v_plateau, apd30, apd40, apd50, a
 
 sensitivity:
   runs: 400
+  rounds: 5                 # apd30 and apd40 jump, so half the runs go where the emulators are least sure.
   emulator: auto            # Fit a Gaussian process and a polynomial chaos to each output, and keep the better.

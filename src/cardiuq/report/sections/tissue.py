@@ -93,7 +93,7 @@ class _Scene:
             axes.set(xlabel="x (mm)", ylim=limits)
             return
         axes.imshow(self.view.image(values, colours, limits), extent=self.view.extent, interpolation="none")
-        axes.figure.colorbar(ScalarMappable(Normalize(*limits), colours), ax=axes, fraction=0.05, pad=0.03)
+        axes.figure.colorbar(ScalarMappable(Normalize(*limits), colours), ax=axes, fraction=0.09, pad=0.03)
         if self.view.extent:
             axes.set(xlabel="x (mm)", ylabel="y (mm)")
         else:
