@@ -124,6 +124,20 @@ def biomarkers(
 
 
 @app.command()
+def hill(
+    table: Annotated[Path, typer.Argument(help="Columns dose and block, and perhaps drug and channel.")],
+    output: Output,
+    drug: Annotated[str | None, typer.Option(help="The one to fit, if the table has several.")] = None,
+    sd: Annotated[float | None, typer.Option(min=1e-9, help="The error of a block, if known.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 1,
+) -> None:
+    """Fit Hill curves to doses and blocks, and write samples of each IC50 and slope, as .csv."""
+    from cardiuq.study.hill import write_curves
+
+    print(write_curves(table, output, drug, sd, seed))
+
+
+@app.command()
 def init(
     model: Model,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
@@ -136,12 +150,20 @@ def init(
 
 
 @app.command()
-def inspect(model: Model) -> None:
+def inspect(
+    model: Model,
+    clamp: Annotated[bool, typer.Option("--clamp", help="Read it as `kind: clamp` does.")] = False,
+) -> None:
     """Show a model's constants, states, voltage and stimulus."""
     from cardiuq.cell.describe import describe
     from cardiuq.cell.library import load_model
+    from cardiuq.cell.settings import ModelSettings
+    from cardiuq.clamp.current import BUILT_IN, load_clamped
 
-    print(describe(load_model(model)))
+    clamped = clamp or model in BUILT_IN
+    print(
+        describe(load_clamped(ModelSettings(model=model)) if clamped else load_model(model), clamped=clamped)
+    )
 
 
 @app.command()

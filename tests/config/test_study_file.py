@@ -75,7 +75,7 @@ def test_frozen_settings_read_back_the_same(tmp_path):
         ("500,", "500, steady_state: {tolerence: 1},", "line 6, .*tolerence", "mean 'tolerance'"),
         ("max_waves", "maxwaves", "line 17, history_matching.maxwaves", "Did you mean 'max_waves'"),
         ("simulator:", "simulater:", "line 2, simulater", "Did you mean 'simulator'"),
-        ("kind: cell", "kind: organ", "line 3, simulator.kind", "The kinds are cell, python"),
+        ("kind: cell", "kind: organ", "line 3, simulator.kind", "The kinds are cell, tissue"),
         ("seed: 1", "propagation: {inputs: regoin}", "line 1, propagation.inputs", "Did you mean 'region'"),
         ("seed: 1", "seed: -1", "line 1, seed", "greater than or equal to 0"),
         ("value: 283.6, ", "", "line 16, observations.apd90.value", "'value' is missing"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,6 +35,7 @@ def fit_wave(region: Region, runs: Sequence[Runs], seed: int) -> Wave:
         region,
         region.space.to_scaled(every.points),
         region.observations.simulated(every),
+        region.observations.scatter(every),
         region.true_implausibility(every),
         new | region.contains(every.points),
         new,
@@ -52,7 +54,8 @@ def fit_wave(region: Region, runs: Sequence[Runs], seed: int) -> Wave:
     # Outside the region, a run may be far from the observation for reasons that are no cliff.
     rows = evidence.inside | ~beyond
     failure = fit_failure_model(evidence.x[rows], (~every.ok | beyond)[rows], stream(seed, "failure", number))
-    return Wave(region.space.names, emulators, failure, tuple(name for name in outputs if cliffs[name].any()))
+    jumping = tuple(name for name in outputs if cliffs[name].any())
+    return Wave(region.space.names, emulators, failure, jumping, evidence.scatter)
 
 
 def pooled(runs: Sequence[Runs]) -> Runs:
@@ -67,6 +70,7 @@ class _Evidence:
     region: Region
     x: FloatArray
     values: FloatArray
+    scatters: FloatArray
     truth: FloatArray
     inside: BoolArray
     new: BoolArray
@@ -76,10 +80,19 @@ class _Evidence:
     def early(self) -> bool:
         return len(self.region.waves) < 2
 
+    @cached_property
+    def scatter(self) -> dict[str, float]:
+        """The mean variance among replicates. While the region is wide it varies, so a high one is taken."""
+        own, outputs = self.scatters[self.inside & (self.truth < np.inf)], self.region.observations.outputs
+        if not own.any():
+            return {}
+        typical = np.maximum(own.mean(axis=0), self.early * np.quantile(own, 0.9, axis=0))
+        return dict(zip(outputs, typical.tolist(), strict=True))
+
     def emulate(self, name: str, usable: BoolArray) -> Emulator:
         observations, settings = self.region.observations, self.region.settings
         rows, j = self._training_rows(usable), observations.outputs.index(name)
-        value, variance = observations.value[j], observations.variance[j]
+        value, variance = observations.value[j], observations.variance[j] + self.scatter.get(name, 0.0)
         emulator = fit_best(
             self.x[rows],
             self.values[rows, j],

@@ -106,7 +106,7 @@ class Constraint:
     @classmethod
     def of(cls, wave: Wave, observations: Observations, measure: Measure, threshold: float) -> Constraint:
         comparisons = [
-            Comparison(wave.emulators[name], value, variance, threshold)
+            Comparison(wave.emulators[name], value, variance + wave.scatter.get(name, 0.0), threshold)
             for name, value, variance in zip(
                 observations.outputs, observations.value, observations.variance, strict=True
             )

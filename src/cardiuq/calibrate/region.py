@@ -68,13 +68,22 @@ class Region:
         inside[inside] = within_all(checks, self.space.to_scaled(points[inside]))
         return inside
 
-    def misfits(self, values: FloatArray) -> FloatArray:
-        """Return the implausibility, (n_outputs, n), of exactly known (n, n_outputs) values."""
-        return (np.abs(values - self.observations.value) / np.sqrt(self.observations.variance)).T
+    def misfits(self, values: FloatArray, scatter: FloatArray | None = None) -> FloatArray:
+        """Return the implausibility, (n_outputs, n), of (n, n_outputs) values with no emulator's error.
+
+        `scatter` is a random simulator's variance; by default as the last wave found it.
+        """
+        observed = self.observations
+        if scatter is None:
+            scatter = np.array(
+                [self.waves[-1].scatter.get(n, 0) if self.waves else 0 for n in observed.outputs]
+            )
+        return (np.abs(values - observed.value) / np.sqrt(observed.variance + scatter)).T
 
     def true_implausibility(self, runs: Runs) -> FloatArray:
         """Return the implausibility of simulator runs, with no emulator; inf for those that failed."""
-        return np.where(runs.ok, self.measure(self.misfits(self.observations.simulated(runs))), np.inf)
+        misfits = self.misfits(self.observations.simulated(runs), self.observations.scatter(runs))
+        return np.where(runs.ok, self.measure(misfits), np.inf)
 
     def accepts(self, runs: Runs) -> BoolArray:
         return self.true_implausibility(runs) <= self.settings.threshold

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import xarray as xr
@@ -35,6 +35,8 @@ class Wave:
     emulators: Mapping[str, Emulator]
     failure: FailureModel | None
     cliffs: tuple[str, ...] = ()
+    scatter: Mapping[str, float] = field(default_factory=dict)
+    """The variance among a random simulator's replicates, which joins that of each observation."""
 
     def to_dataset(self) -> xr.Dataset:
         """Return the wave, with the coordinates `output` and `parameter`.
@@ -45,6 +47,7 @@ class Wave:
         """
         dataset = emulators_to_dataset(self.emulators, self.parameters)
         dataset["cliff"] = "output", [int(name in self.cliffs) for name in self.emulators]
+        dataset["scatter"] = "output", [self.scatter.get(name, 0.0) for name in self.emulators]
         if self.failure is not None:
             for name, value in asdict(self.failure).items():
                 dataset[f"failure_{name}"] = _FOREST_DIMENSIONS[name], value
@@ -60,4 +63,5 @@ class Wave:
             }
             failure = FailureModel(**forest)
         cliffs = tuple(name for name, cliff in zip(emulators, dataset["cliff"].values, strict=True) if cliff)
-        return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure, cliffs)
+        scatter = dict(zip(emulators, dataset["scatter"].values.tolist(), strict=True))
+        return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure, cliffs, scatter)

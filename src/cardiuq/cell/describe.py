@@ -25,14 +25,14 @@ class Starter:
     constants: list[str]
 
 
-def describe(model: CellModel) -> str:
+def describe(model: CellModel, *, clamped: bool = False) -> str:
     """Return what was found in the model, then its states and constants."""
     unit = model.equations.variables[model.voltage.variable].unit or "no unit"
     reported = "mV" if model.range.unit == "mV" else "its own normalised scale"
     declared = "" if model.equations.time_unit_ms else " (the file gives none)"
     found = {
         "voltage": f"{model.voltage.variable} [{unit}], reported in {reported}",
-        "stimulus": _stimulus_text(model),
+        "stimulus": "none under a clamp" if clamped else _stimulus_text(model),
         "calcium": model.calcium or "not found; simulator.calcium can name it",
         "time": f"in units of {model.time_unit_ms:g} ms{declared}",
     }

@@ -36,6 +36,7 @@ from cardiuq.compiler.equations import Pulse
 from cardiuq.compiler.model import VOLTAGE
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray, TextArray
 from cardiuq.core.runs import OK, Trace
+from cardiuq.core.signals import MISFITS
 
 NO_CALCIUM_TRANSIENT = "no_calcium_transient"
 IRREPRODUCIBLE = "irreproducible"
@@ -94,7 +95,8 @@ class Experiment:
         alternans = {"alternans": "ms"} if not protocol.times and protocol.beats != 1 else {}
         if protocol.cycle_lengths:
             of_beat |= alternans
-        units = of_beat | alternans | ({"refractory_period": "ms"} if protocol.cycle_length else {})
+        misfits = dict(zip(MISFITS, (model.range.unit, "1", "1"), strict=True)) if protocol.recording else {}
+        units = misfits | of_beat | alternans | ({"refractory_period": "ms"} if protocol.cycle_length else {})
         units |= {
             name + _suffix(interval): unit for interval in self._intervals for name, unit in of_beat.items()
         }
@@ -107,6 +109,8 @@ class Experiment:
     @property
     def standard(self) -> list[str]:
         """What is measured when nothing is named. It costs no further simulation."""
+        if self.protocol.recording:
+            return list(MISFITS)
         special = [name for name in ("cycle_length", "restitution_slope") if name in self.units]
         return [*STANDARD, *special, *(f"apd90{_suffix(interval)}" for interval in self._intervals)]
 

@@ -37,7 +37,24 @@ def _type_call(_: Any, function: Any, workspace: Any) -> Any:
 
 
 # Calls the machine code at an address on a workspace, from within compiled code.
-_call: Callable[[int, FloatArray], None] = cast(Any, intrinsic)(_type_call)
+call: Callable[[int, FloatArray], None] = cast(Any, intrinsic)(_type_call)
+
+
+def _type_address_of(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, args: builder.ptrtoint(
+        args[0], ir.IntType(64)
+    )
+
+
+def _type_pointer_to(_: Any, address: Any, example: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(example)(types.int64, example), generate
+
+
+address_of: Callable[[Any], int] = cast(Any, intrinsic)(_type_address_of)
+pointer_to: Callable[[int, Any], Any] = cast(Any, intrinsic)(_type_pointer_to)
 
 
 def workspace(rows: int) -> FloatArray:
@@ -58,7 +75,7 @@ def apply(
         for lane in range(width):
             for j, row in enumerate(into):
                 work[row, lane] = values[first + lane, j]
-        _call(function, work)
+        call(function, work)
         for lane in range(width):
             for j, row in enumerate(out_of):
                 results[first + lane, j] = work[row, lane]
@@ -79,7 +96,7 @@ def _step_until_due(step: int, work: FloatArray, once: bool) -> None:
     """Step until some lane ends its segment or fails. An idle lane has NaN left, and is never due."""
     due = False
     while not due:
-        _call(step, work)
+        call(step, work)
         due = once
         for lane in range(LANES):
             due |= work[LEFT, lane] <= 0

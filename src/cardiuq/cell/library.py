@@ -26,7 +26,7 @@ def built_in_models() -> dict[str, tuple[Path, str | None]]:
     return models
 
 
-def load_model(model: str | ModelSettings, folder: Path = Path()) -> CellModel:
+def load_model(model: str | ModelSettings, folder: Path = Path(), *, clamped: bool = False) -> CellModel:
     """Load a built-in model, or a file whose path is relative to `folder`."""
     settings = ModelSettings(model=model) if isinstance(model, str) else model
     name, key = settings.model, ("simulator", "model")
@@ -35,7 +35,8 @@ def load_model(model: str | ModelSettings, folder: Path = Path()) -> CellModel:
         hint = suggest(name, built_in_models(), f"The built-in models are {', '.join(built_in_models())}.")
         raise InputError(f"{name!r} is neither a built-in model nor a .cellml or .mmt file. {hint}", key=key)
     try:
-        loaded = read_model(path, **settings.model_dump(include=set(ModelSettings.model_fields) - {"model"}))
+        roles = settings.model_dump(include=set(ModelSettings.model_fields) - {"model"})
+        loaded = read_model(path, **roles, clamped=clamped)
     except OSError as error:
         raise InputError(
             f"Cannot read the model {path}: {error.strerror}. Check the path.", key=key

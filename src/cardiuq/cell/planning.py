@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cardiuq.cell.spontaneous import WINDOW_MS
 from cardiuq.compiler.equations import TIME, Pulse
 from cardiuq.compiler.model import CellModel, Change
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError, Key, suggest
+from cardiuq.core.errors import InputError, Key, suggest, under
 
 MAX_TRACE_SAMPLES = 1_000_000
 
@@ -47,12 +48,19 @@ def baseline_point(model: CellModel, targets: Mapping[str, Target]) -> FloatArra
 
 
 def plan(
-    model: CellModel, name: str, protocol: Protocol, targets: Mapping[str, Target], tolerance: float
+    model: CellModel,
+    name: str,
+    protocol: Protocol,
+    targets: Mapping[str, Target],
+    tolerance: float,
+    seed: int = 1,
 ) -> Experiment:
     """Return the experiment that a protocol describes."""
     key = ("simulator", "protocols", name)
     dosing, published = Dosing(protocol.drug, tuple(targets)), baseline_point(model, targets)
-    model = model.changed([*_changes(model, protocol, targets, key), *dosing.changes(model, (*key, "drug"))])
+    model = model.changed(
+        [*protocol_changes(model, protocol, targets, key), *dosing.changes(model, (*key, "drug"))]
+    )
     baseline = dosing.extend(published[None])[0]
     pulse = None
     if protocol.stimulus:
@@ -63,12 +71,16 @@ def plan(
         protocol = _without_stimulus(model, protocol, key)
     solver = Solver(model, len(baseline), protocol.stimulus is not None)
     experiment = Experiment(protocol, solver, pulse, tolerance, dosing)
+    if protocol.channels:
+        experiment = _with_channels(experiment, baseline, seed, (*key, "channels"))
     _check_timing(experiment, key)
     _check_traces(experiment, (*key, "traces"))
     return experiment
 
 
-def _changes(model: CellModel, protocol: Protocol, targets: Mapping[str, Target], key: Key) -> list[Change]:
+def protocol_changes(
+    model: CellModel, protocol: Any, targets: Mapping[str, Target], key: Key
+) -> list[Change]:
     """Values are set first, with the protocol's last word, and scaled afterwards."""
     changes = []
     for mode, numbers in (("sets", protocol.sets), ("scales", protocol.scales)):
@@ -88,6 +100,18 @@ def _changes(model: CellModel, protocol: Protocol, targets: Mapping[str, Target]
     return changes
 
 
+def _with_channels(experiment: Experiment, baseline: FloatArray, seed: int, key: Key) -> Experiment:
+    from cardiuq.cell.channels import NoisySolver
+    from cardiuq.cell.variability import NoisyExperiment
+    from cardiuq.compiler.gating import find_current
+
+    protocol, model = experiment.protocol, experiment.solver.model
+    currents = [find_current(model, name, (*key, name)) for name in protocol.channels]
+    with under(*key):
+        solver = NoisySolver.of(experiment.solver, currents, baseline)
+    return NoisyExperiment(protocol, solver, experiment.pulse, experiment.tolerance, experiment.dosing, seed)
+
+
 def _without_stimulus(model: CellModel, protocol: Protocol, key: Key) -> Protocol:
     """Let a model that has no stimulus beat by itself, for as long as it would have been paced."""
     if model.stimulus.irregular:
@@ -98,7 +122,7 @@ def _without_stimulus(model: CellModel, protocol: Protocol, key: Key) -> Protoco
             "give the protocol a stimulus or spontaneous: true.",
             key=key,
         )
-    elif protocol.cycle_length is None or protocol.s2 or protocol.steady_state:
+    elif protocol.cycle_length is None or protocol.s2 or protocol.steady_state or protocol.channels:
         problem = f"{model.name} has no stimulus of its own."
     else:
         duration = min(max((protocol.beats or 50) * protocol.cycle_length, WINDOW_MS), MAX_MS)

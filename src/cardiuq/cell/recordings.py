@@ -18,7 +18,7 @@ from cardiuq.core.tables import MAX_CELLS, read_table
 MAX_STEP_MS = 5.0
 MAX_LENGTH_MS = 3.6e6
 _MIN_LENGTH_MS = 30.0
-_TO_MS = {"us": 1e-3, "ms": 1.0, "s": 1e3}
+TO_MS = {"us": 1e-3, "ms": 1.0, "s": 1e3}
 _TO_MV = {"mV": 1.0, "V": 1e3}
 _SPELLINGS = {
     "us": "[uµμ]s(ec)?|microseconds?",
@@ -59,14 +59,14 @@ def read_recordings(
     voltage_unit: str | None = None,
 ) -> list[Recording]:
     """Read the named traces, or all. A unit is the one given, the header's, or the only one that fits."""
-    for option, unit, known in (("--time-unit", time_unit, _TO_MS), ("--voltage-unit", voltage_unit, _TO_MV)):
+    for option, unit, known in (("--time-unit", time_unit, TO_MS), ("--voltage-unit", voltage_unit, _TO_MV)):
         if unit is not None and unit not in known:
             raise InputError(f"{option} cannot be {unit!r}. Give one of {', '.join(known)}.")
     read = _from_matlab if path.suffix.lower() == ".mat" else _from_table
     columns = read(path, time, list(dict.fromkeys(names)))
     if not columns:
         raise InputError(f"{path}: there is no voltage beside the times. Give each recording a column.")
-    stated = [voltage_unit or _unit_in(column.name, _TO_MV) for column in columns]
+    stated = [voltage_unit or unit_in(column.name, _TO_MV) for column in columns]
     unstated = [column.values for column, unit in zip(columns, stated, strict=True) if unit is None]
     # A membrane never reaches 1 V, and never stays within 1 mV of zero.
     evident = "mV" if any((np.abs(values) > 1).any() for values in unstated) else "V"
@@ -76,7 +76,7 @@ def read_recordings(
     ]
 
 
-def _unit_in(header: str, units: Sequence[str] | dict[str, float]) -> str | None:
+def unit_in(header: str, units: Sequence[str] | dict[str, float]) -> str | None:
     """Return the unit in a header such as `Time (ms)`, `t/s` or `cell1_mV`."""
     for unit in units:
         spelt = _SPELLINGS[unit]
@@ -85,7 +85,7 @@ def _unit_in(header: str, units: Sequence[str] | dict[str, float]) -> str | None
     return None
 
 
-def _is_time(header: str) -> bool:
+def is_time(header: str) -> bool:
     return bool(re.search(r"(?i:^time|time\d*($|[\W_]))|^[tT]($|\s*[(\[/]|[ _]u?m?s$)", header))
 
 
@@ -96,7 +96,7 @@ def _no_time(path: Path, known: Sequence[str]) -> InputError:
 
 def _from_table(path: Path, time: str | None, names: Sequence[str]) -> list[_Column]:
     table = read_table(path, expected=[time] if time else [])
-    clocks = [time] if time else [name for name in table.names if _is_time(name)]
+    clocks = [time] if time else [name for name in table.names if is_time(name)]
     if not clocks:
         raise _no_time(path, table.names)
     times = {clock: table.numbers(clock, missing=np.nan) for clock in clocks}
@@ -110,7 +110,7 @@ def _from_table(path: Path, time: str | None, names: Sequence[str]) -> list[_Col
         clock = next((header for header in reversed(left) if header in times), clocks[0])
         return _Column(name, values, clock, times[clock], lambda row: table.where(row, clock))
 
-    voltages = [name for name in others if not _is_time(name) and not _unit_in(name, ["current"])]
+    voltages = [name for name in others if not is_time(name) and not unit_in(name, ["current"])]
     return [column(name) for name in names or voltages if names or not _is_remarks(table.text(name))]
 
 
@@ -121,12 +121,12 @@ def _is_remarks(cells: Sequence[str]) -> bool:
 
 
 def _from_matlab(path: Path, time: str | None, names: Sequence[str]) -> list[_Column]:
-    arrays = _matlab_arrays(path)
+    arrays = matlab_arrays(path)
     for name in [*names, *([time] if time else [])]:
         if name not in arrays:
             hint = suggest(name, arrays, f"It has {', '.join(arrays)}.")
             raise InputError(f"{path}: there is no array of numbers called {name!r}. {hint}")
-    clocks = [time] if time else [name for name in arrays if _is_time(name)]
+    clocks = [time] if time else [name for name in arrays if is_time(name)]
     if len(clocks) != 1 or arrays[clocks[0]].ndim != 1:
         raise _no_time(path, list(arrays))
     clock, times = clocks[0], arrays.pop(clocks[0])
@@ -150,7 +150,7 @@ def _from_matlab(path: Path, time: str | None, names: Sequence[str]) -> list[_Co
     return columns
 
 
-def _matlab_arrays(path: Path) -> dict[str, FloatArray]:
+def matlab_arrays(path: Path) -> dict[str, FloatArray]:
     """Return the file's real vectors and matrices, with NaN for anything not finite."""
     try:
         with path.open("rb") as file:
@@ -197,7 +197,7 @@ def _in_ms_and_mv(
             f"{path}, {column.name!r}: in {voltage_unit}, this is over 1 V and so no membrane voltage. "
             "Correct the unit with --voltage-unit, or choose the voltages with --recording."
         )
-    unit = time_unit or _unit_in(column.time_name, _TO_MS)
+    unit = time_unit or unit_in(column.time_name, TO_MS)
     return times * _ms_per_unit(f"{path}, {column.time_name!r}", times, unit), voltage
 
 
@@ -209,11 +209,11 @@ def _ms_per_unit(where: str, times: FloatArray, unit: str | None) -> float:
     fitting = [
         candidate
         for candidate in ([unit] if unit else ["ms", "s"])
-        if step * _TO_MS[candidate] <= MAX_STEP_MS * 1.001
-        and _MIN_LENGTH_MS <= length * _TO_MS[candidate] <= MAX_LENGTH_MS
+        if step * TO_MS[candidate] <= MAX_STEP_MS * 1.001
+        and _MIN_LENGTH_MS <= length * TO_MS[candidate] <= MAX_LENGTH_MS
     ]
     if len(fitting) == 1:
-        return _TO_MS[fitting[0]]
+        return TO_MS[fitting[0]]
     if fitting:
         raise InputError(f"{where}: the times could be in ms or in s. Say which with --time-unit.")
     raise InputError(

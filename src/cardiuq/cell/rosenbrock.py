@@ -51,7 +51,7 @@ DENSE = np.array([A[-1] + _D2, _D3 - _D2, -_D3])
 STAGES = len(A)
 
 # The workspace: rows for each lane's step, then a block of rows for each state, then the rest.
-LEFT, LEVEL, TOLERANCE, TAKEN, _PROPOSED, _LAST_STEP, _LAST_ERROR, _CREDIT, _STEP, _RATE, _SOUND = range(11)
+LEFT, LEVEL, TOLERANCE, TAKEN, PROPOSED, _LAST_STEP, _LAST_ERROR, _CREDIT, _STEP, _RATE, _SOUND = range(11)
 FIRST_STATE = _SOUND + 1
 VALUE, LARGEST, _ARGUMENT, _HISTORY, FIRST_STAGE = range(5)
 BLOCK = FIRST_STAGE + STAGES
@@ -64,7 +64,7 @@ _FORCED_STEP_MS = 1.0
 # A lane gives up when its step is this short, or when it has used its credit of steps, which time tops up.
 _SHORTEST_STEP_MS, _CREDIT_PER_MS = 1e-13, 50.0
 # How each stretch of constant stimulus begins, so that no step depends on the lane's earlier cells.
-FRESH = ((TAKEN, 1.0), (_PROPOSED, 0.08), (_LAST_STEP, 1e-300), (_LAST_ERROR, 1.0), (_CREDIT, 30_000.0))
+FRESH = ((TAKEN, 1.0), (PROPOSED, 0.08), (_LAST_STEP, 1e-300), (_LAST_ERROR, 1.0), (_CREDIT, 30_000.0))
 
 
 def first_parameter(n_states: int) -> int:
@@ -120,7 +120,7 @@ class _Stepper:
 
     def linearise_and_stage(self) -> tuple[Routine, Routine]:
         """Return the routine that factorises and takes the first stage, and the routine of later stages."""
-        left, proposed = self.row(LEFT), self.row(_PROPOSED)
+        left, proposed = self.row(LEFT), self.row(PROPOSED)
         slopes = jacobian(self.rates, self.y)
         if self.timed and any(column == self.n - 1 for _, column in slopes):
             proposed = proposed.capped(_FORCED_STEP_MS)
@@ -187,7 +187,7 @@ class _Stepper:
         stores |= {
             LEFT: (stuck & (left > 0.0)).select(-1.0, left),
             TAKEN: taken,
-            _PROPOSED: proposed,
+            PROPOSED: proposed,
             _CREDIT: credit,
             _LAST_STEP: accept.select(h, self.row(_LAST_STEP)),
             _LAST_ERROR: accept.select(error.floored(0.01), self.row(_LAST_ERROR)),

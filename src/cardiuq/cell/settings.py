@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cardiuq.cell.drug import Drug
+from cardiuq.cell.signal_settings import Recording
 from cardiuq.core.errors import Key
 from cardiuq.core.settings import Settings
 
@@ -76,9 +77,20 @@ class Protocol(Settings):
     """Constants or initial states multiplied in this protocol, on top of any parameter."""
     drug: Drug | None = None
     traces: Traces | None = None
+    recording: Recording | None = None
+    """The voltage throughout a protocol of `times`."""
+    channels: dict[str, Annotated[int, Field(ge=1, le=10**12)] | str] = Field(
+        default_factory=dict, max_length=20
+    )
+    """For each of these currents, how many channels open at random: a number, or a parameter's name."""
+    window: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    """With `channels`, the last beats that are measured; 30 by default."""
+    replicates: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """With `channels`, how many cells each run averages."""
 
     def named_parameters(self) -> list[tuple[str, Key]]:
-        return named_parameters(self)
+        counted = [(by, ("channels", name)) for name, by in self.channels.items() if isinstance(by, str)]
+        return [*named_parameters(self), *counted]
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -89,6 +101,10 @@ class Protocol(Settings):
         stray = given - {kinds[0], "sets", "scales", "drug", "traces", *_KEYS_OF_KIND[kinds[0]]}
         if stray:
             raise ValueError(f"{min(stray)} has no meaning with {kinds[0]}. Remove one of them.")
+        if (self.window or self.replicates) and not self.channels:
+            raise ValueError("`window` and `replicates` need `channels`. Add that, or remove them.")
+        if self.channels and (self.s2 or self.steady_state or self.beats == 1):
+            raise ValueError("`channels` needs steady pacing for two or more `beats`, with no s2.")
         if self.beats and self.steady_state:
             raise ValueError("Give beats or steady_state, not both. The limit is steady_state.max_beats.")
         if self.times and any(later <= earlier for earlier, later in pairwise(self.times)):
@@ -107,9 +123,9 @@ def named_parameters(protocol: Any) -> list[tuple[str, Key]]:
 
 
 _KEYS_OF_KIND = {
-    "cycle_length": ("beats", "steady_state", "s2", "stimulus"),
+    "cycle_length": ("beats", "steady_state", "s2", "stimulus", "channels", "window", "replicates"),
     "cycle_lengths": ("beats", "steady_state", "stimulus"),
-    "times": ("duration", "stimulus"),
+    "times": ("duration", "stimulus", "recording"),
     "spontaneous": ("duration",),
 }
 

@@ -6,19 +6,25 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cardiuq.cell.beat_by_beat import Beating
 from cardiuq.cell.biomarkers import NO_ACTION_POTENTIAL
-from cardiuq.cell.experiment import sample_times
+from cardiuq.cell.experiment import Measured, sample_times
 from cardiuq.cell.library import load_model
+from cardiuq.cell.pacing import SOLVER_FAILED
 from cardiuq.cell.planning import baseline_point, default_protocol, plan
 from cardiuq.cell.settings import CellSettings, Target
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.files import digest
-from cardiuq.core.runs import OK, Runs, Trace
+from cardiuq.core.runs import OK, SCATTER, Runs, Trace
+from cardiuq.core.signals import MISFITS
+
+if TYPE_CHECKING:
+    from cardiuq.cell.following import Follower
 
 # Raise this whenever a change to the solver or the biomarkers alters results: stored runs are keyed by it.
 ENGINE_VERSION = 1
@@ -35,6 +41,7 @@ class CellSimulator:
         targets: Mapping[str, Target] | None = None,
         outputs: Sequence[str] | None = None,
         folder: Path = Path(),
+        seed: int = 1,
     ) -> None:
         self.model = model = load_model(settings, folder)
         targets = {
@@ -45,8 +52,16 @@ class CellSimulator:
         self.baseline = baseline_point(model, targets)
         protocols = settings.protocols or {"paced": default_protocol(model)}
         self._experiments = {
-            name: plan(model, name, protocol, targets, settings.tolerance)
+            name: plan(model, name, protocol, targets, settings.tolerance, seed)
             for name, protocol in protocols.items()
+        }
+        self.tracers = {
+            name: self._follow(name, folder, seed) for name, each in protocols.items() if each.times
+        }
+        recorded = {
+            name: digest(np.r_[each.time_ms, each.recorded.values].tobytes())
+            for name, each in self.tracers.items()
+            if each.recorded
         }
         self._identity = [
             (
@@ -54,11 +69,17 @@ class CellSimulator:
                 experiment.solver.model.fingerprint,
                 experiment.protocol.model_dump(),
                 experiment.tolerance,
+                seed if experiment.protocol.channels else recorded.get(name),
             )
             for name, experiment in self._experiments.items()
         ]
         self._standard = self._locate_all(None)
         self._wanted = self._standard if outputs is None else self._locate_all(outputs)
+        self._wanted = self._wanted | {
+            name + SCATTER: (protocol, biomarker + SCATTER)
+            for name, (protocol, biomarker) in self._wanted.items()
+            if (protocols[protocol].replicates or 1) > 1 and not biomarker.endswith(SCATTER)
+        }
         self.outputs = tuple(self._wanted)
         self._traces = {
             self._label(name, variable): (name, variable, sample_times(experiment.last_beat_ms, traces.dt))
@@ -128,7 +149,8 @@ class CellSimulator:
     def _fill(self, runs: Runs, columns: Mapping[str, tuple[str, str]], used: set[str]) -> None:
         """Write the results into a view of the whole batch."""
         results = {
-            name: self._experiments[name].run(
+            name: self._measure(
+                name,
                 runs.points,
                 [biomarker for protocol, biomarker in columns.values() if protocol == name],
                 {variable: time for protocol, variable, time in self._traces.values() if protocol == name},
@@ -144,6 +166,27 @@ class CellSimulator:
                     runs.status[failed & (status == name)] = name
         for name, (protocol, variable, _) in self._traces.items():
             runs.traces[name].values[:] = results[protocol][1][variable].values
+
+    def _measure(
+        self, protocol: str, points: FloatArray, biomarkers: Sequence[str], traces: Mapping[str, FloatArray]
+    ) -> tuple[dict[str, Measured], dict[str, Trace]]:
+        of_beat, tracer = [name for name in biomarkers if name not in MISFITS], self.tracers.get(protocol)
+        measured, traced = (
+            self._experiments[protocol].run(points, of_beat, traces) if of_beat or traces else ({}, {})
+        )
+        if tracer and tracer.recorded and len(of_beat) < len(biomarkers):
+            misfits = tracer.recorded.misfits(tracer.sums(points, tracer.recorded))
+            measured |= {
+                name: (each, np.where(np.isfinite(each), OK, SOLVER_FAILED)) for name, each in misfits.items()
+            }
+        return measured, traced
+
+    def _follow(self, protocol: str, folder: Path, seed: int) -> Follower:
+        from cardiuq.cell.following import Follower
+
+        baseline = dict(zip(self.parameters, self.baseline.tolist(), strict=True))
+        with under("simulator", "protocols", protocol, "recording"):
+            return Follower.of(self._experiments[protocol], folder, baseline, (seed, protocol))
 
     def _label(self, protocol: str, name: str) -> str:
         return name if len(self._experiments) == 1 else f"{protocol}.{name}"

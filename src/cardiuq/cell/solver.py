@@ -66,20 +66,18 @@ class Solver:
 
     @cached_property
     def _code(self) -> machine.MachineCode:
-        def build() -> Any:
-            # A graph of its own, so that the code does not depend on what else has been built.
-            system = self.model.system(pace_is_rate=self.pace_is_rate)
-            return rosenbrock.build(system, self.n_parameters, self.model.range)
-
         return machine.load(
-            [
-                "step",
-                self.model.fingerprint,
-                self.n_parameters,
-                self.pace_is_rate,
-            ],
-            build,
+            ["step", self.model.fingerprint, self.n_parameters, self.pace_is_rate], self.build
         )
+
+    def build(self) -> tuple[Any, dict[str, Any]]:
+        # A graph of its own, so that the code does not depend on what else has been built.
+        system = self.model.system(pace_is_rate=self.pace_is_rate)
+        return rosenbrock.build(system, self.n_parameters, self.model.range)
+
+    def kernel(self) -> tuple[int, FloatArray]:
+        """Return the address of the step, and a workspace for it."""
+        return self._code.address("step"), lanes.workspace(self._code.notes["rows"])
 
     @property
     def states(self) -> list[Hashable]:
@@ -124,7 +122,7 @@ class Solver:
         """
         memory, watched = cells.memory.copy(), np.array(watch, dtype=np.int64)
         schedule = np.array(durations_ms, float, order="C", ndmin=2), np.array(levels, float)
-        step, work = self._code.address("step"), lanes.workspace(self._code.notes["rows"])
+        step, work = self.kernel()
         alive, log = np.zeros(len(cells), dtype=bool), np.empty((0, 3 + 4 * len(watch)))
         # A cell that fails gets one more try, with shorter steps and just off any 0/0 point it began on.
         for attempt in (tolerance, tolerance / 100):

@@ -8,6 +8,7 @@ from cardiuq.compiler.graph import CONDITIONS, Node, Value, reachable
 
 Matrix = Mapping[tuple[int, int], Node]
 LARGEST_EXPONENTIAL = 1e290
+IMPLICIT_SHARE = 1 - math.sqrt(0.5)
 
 # The derivative of y = op(x). An overflowed exponential is capped, so that a saturated sigmoid has
 # slope 0 and not 0 * inf.
@@ -101,3 +102,15 @@ def factorise(matrix: Matrix) -> Factors:
                     rows[i].add(j)
                     columns[j].add(i)
     return Factors(tuple(order), entries)
+
+
+def implicit_stages(slopes: Matrix, rates: Sequence[Node], h: Node) -> tuple[list[Node], list[Node], Factors]:
+    """Return the rates divided once and twice by I - g h J, for g the `IMPLICIT_SHARE`, and its factors.
+
+    A gain of h (g once + (1 - g) twice) is second order and L-stable, and keeps the total of a Markov chain.
+    """
+    matrix = {at: (-IMPLICIT_SHARE * h) * slope for at, slope in slopes.items()}
+    matrix |= {(i, i): h.graph.number(1.0) + matrix.get((i, i), 0.0) for i in range(len(rates))}
+    factors = factorise(matrix)
+    once = factors.solve(rates)
+    return once, factors.solve(once), factors

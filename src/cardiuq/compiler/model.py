@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +11,14 @@ from typing import Literal
 from cardiuq.compiler.equations import PACE, TIME, Equations
 from cardiuq.compiler.graph import Graph, Node, evaluate, reachable, substitute
 from cardiuq.compiler.jacobian import jacobian
-from cardiuq.compiler.roles import Voltage, find_calcium, find_voltage, is_linear, voltage_units
+from cardiuq.compiler.roles import (
+    Voltage,
+    find_calcium,
+    find_voltage,
+    is_linear,
+    voltage_units,
+    with_voltage_state,
+)
 from cardiuq.compiler.stimulus import OwnStimulus, take_over_stimulus
 from cardiuq.compiler.voltage import MILLIVOLTS, VoltageRange
 from cardiuq.core.cache import cached
@@ -165,8 +172,10 @@ class CellModel:
         return constants | {name: state.initial for name, state in self.equations.named("state").items()}
 
     def _lower(self, graph: Graph) -> list[Node]:
-        edits = {self._changeable[change.name]: partial(self._edit, change.name) for change in self.changes}
-        return self.equations.lower(graph, edits)
+        return self.equations.lower(graph, self.edits())
+
+    def edits(self) -> dict[int, Callable[[Node], Node]]:
+        return {self._changeable[change.name]: partial(self._edit, change.name) for change in self.changes}
 
     def _edit(self, name: str, node: Node) -> Node:
         graph = node.graph
@@ -189,8 +198,12 @@ def read_model(
     calcium: str | None = None,
     time_unit: str | None = None,
     voltage_unit: str | None = None,
+    clamped: bool = False,
 ) -> CellModel:
-    """Read a CellML or .mmt file. Whatever is not named is found from the file."""
+    """Read a CellML or .mmt file. Whatever is not named is found from the file.
+
+    If it is to be `clamped`, its voltage need be no state.
+    """
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than the limit for a model, {MAX_FILE_BYTES // 10**6} MB.")
     source = digest(path.read_bytes())
@@ -202,6 +215,8 @@ def read_model(
 
     equations = Equations.from_json(cached("models", [source, path.suffix.lower()], read))
     unit_ms = {"s": 1000.0, "ms": 1.0, "us": 0.001, None: equations.time_unit_ms or 1.0}[time_unit]
+    if clamped:
+        equations, voltage = with_voltage_state(equations, voltage, voltage_unit)
     equations, own = take_over_stimulus(equations, stimulus, unit_ms)
     found = find_voltage(equations, voltage)
     model = CellModel(path.name, source, equations, found, own, find_calcium(equations, calcium), unit_ms)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cardiuq.compiler.equations import PACE, Equations
 from cardiuq.compiler.graph import Graph, Node
@@ -57,6 +57,30 @@ def find_voltage(equations: Equations, name: str | None) -> Voltage:
         )
         raise InputError(message, key=("simulator", "model"))
     return Voltage(candidates[0], candidates[0])
+
+
+def with_voltage_state(
+    equations: Equations, name: str | None, unit: str | None
+) -> tuple[Equations, str | None]:
+    """If the voltage is a constant or a function of time, make it a state that stays at -80 mV."""
+    variables, inputs, states = equations.variables, equations.inputs(), equations.named("state")
+    tagged = [key for key, variable in variables.items() if _VOLTAGE_TAGS.intersection(variable.tags)]
+    likely = [name] if name else tagged or [key for key in variables if _VOLTAGE_NAME.fullmatch(_short(key))]
+    if not likely or any(
+        key not in variables or inputs[variables[key].term] & states.keys() for key in likely
+    ):
+        return equations, name
+    # Among several, the others must be copies of the first.
+    name = min(likely, key=lambda key: variables[key].term)
+    if any(variables[name].term not in equations.cone([variables[key].term]) for key in likely):
+        raise InputError(
+            f"The voltage could be any of {_listed(likely)}. Name it.", key=("simulator", "voltage")
+        )
+    terms, old, end = list(equations.terms), variables[name], len(equations.terms)
+    terms[old.term] = ("input", name)
+    terms += [("number", 0.0), ("number", -80 / (1000 if unit == "V" else old.millivolts or 1))]
+    changed = {**variables, name: replace(old, kind="state", rate=end, initial=end + 1)}
+    return replace(equations, terms=terms, variables=changed), name
 
 
 def is_linear(node: Node, x: Node) -> bool:

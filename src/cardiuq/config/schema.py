@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import Field, model_validator
 
+from cardiuq.calibrate.identify.settings import DesignSettings, IdentifiabilitySettings
 from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.config import posterior
 from cardiuq.config.document import locating, read_study
@@ -24,7 +25,8 @@ from cardiuq.core.space import ParameterSpace
 
 ANALYSES = (
     *("history_matching", "calibration", "prediction", "comparison"),
-    *("population", "hierarchical", "assimilation", "propagation", "sensitivity"),
+    *("population", "hierarchical", "assimilation", "identifiability", "protocol_design"),
+    *("propagation", "sensitivity"),
 )
 MAX_NAMES = 1000
 
@@ -51,6 +53,8 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     population: posterior.PopulationSection | None = None
     hierarchical: posterior.HierarchicalSection | None = None
     assimilation: posterior.AssimilationSection | None = None
+    identifiability: IdentifiabilitySettings | None = None
+    protocol_design: DesignSettings | None = None
     propagation: PropagationSection | None = None
     sensitivity: SensitivitySection | None = None
     first_wave: str | None = None
@@ -73,11 +77,17 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
         for section in ("parameters", "observations"):
             if self.history_matching and not getattr(self, section):
                 raise InputError(f"History matching needs `{section}`. Add some.", key=("history_matching",))
-            if self.calibration and not getattr(self, section):
+            if self.calibration and not (getattr(self, section) or (self.parameters and self.fits_traces())):
                 raise InputError(f"Calibration needs `{section}`. Add some.", key=("calibration",))
         for section in ("prediction", "comparison"):
             if getattr(self, section) and not self.calibration:
                 raise InputError("This starts from a posterior. Add `calibration: {}`.", key=(section,))
+            if getattr(self, section) and self.fits_traces():
+                raise InputError(
+                    "This follows a fit to `observations` alone. To predict a recording, give it "
+                    "`fit: false`; for other outputs, use `propagation: {inputs: posterior}`.",
+                    key=(section,),
+                )
         if self.first_wave is not None and not self.history_matching:
             raise InputError(
                 "Only history matching has waves. Add `history_matching: {}`.", key=("first_wave",)
@@ -87,6 +97,12 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     def analyses(self) -> list[str]:
         """Return the names of the analyses' sections that are present."""
         return [name for name in ANALYSES if getattr(self, name) is not None]
+
+    def fits_traces(self) -> bool:
+        """Say whether some protocol has a recording that is to be fitted."""
+        protocols = getattr(self.simulator, "protocols", None) or {}
+        recordings = (getattr(each, "recording", None) for each in protocols.values())
+        return any(each and each.fit for each in recordings)
 
     def kind(self) -> Kind:
         return find_kind(self.simulator.kind)  # type: ignore[attr-defined]
@@ -128,6 +144,8 @@ def read_settings(
     content |= {name: {} for name in ANALYSES if content.get(name, {}) is None}
     posterior.read_tables(content, path)
     with locating(path):
+        if isinstance(content.get("simulator"), dict):
+            kind_of(content["simulator"]).complete(content, path.parent)
         if complete:
             complete(content, path.parent)
         return parse_settings(content)

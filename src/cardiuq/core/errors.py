@@ -1,6 +1,7 @@
 """The error that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 Key = tuple[str | int, ...]
@@ -16,6 +17,16 @@ class InputError(ValueError):
     def __init__(self, message: str, *, key: Key = ()) -> None:
         super().__init__(message)
         self.key = key
+
+
+@contextmanager
+def under(*key: str | int) -> Iterator[None]:
+    """Place any `InputError` raised inside under this key of the study file."""
+    try:
+        yield
+    except InputError as error:
+        error.key = (*key, *error.key)
+        raise
 
 
 def explain(error: InputError | OSError) -> str:

@@ -1,6 +1,7 @@
 """Numba compilation with the options that the whole package shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
@@ -14,6 +15,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def jit(function: Function) -> Function:
     """Compile on first use and keep the machine code in cardiuq's cache folder."""
+    with _own_cache():
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile now, likewise, to a function that has an `address`."""
+    with _own_cache():
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+
+
+@contextmanager
+def _own_cache() -> Iterator[None]:
     # Numba bakes in constants from other modules without noticing when they change.
     # Nodes with different CPUs that compile at once could also overwrite each other's numbered files.
     cpu = [llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()]
@@ -22,6 +35,6 @@ def jit(function: Function) -> Function:
     config: Any = numba.config
     elsewhere, config.CACHE_DIR = config.CACHE_DIR, str(folder)
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+        yield
     finally:
         config.CACHE_DIR = elsewhere

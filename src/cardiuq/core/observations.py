@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
-from cardiuq.core.runs import Runs
+from cardiuq.core.runs import SCATTER, Runs
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -69,6 +69,11 @@ class Observations:
                     f"{name!r} is observed, but the simulator has no such output. {hint}", key=(name,)
                 )
         return runs.select(self.outputs).values
+
+    def scatter(self, runs: Runs) -> FloatArray:
+        """Return the variance that a random simulator adds to each of those values; else 0."""
+        columns = (runs[name + SCATTER] if name + SCATTER in runs.outputs else 0 for name in self.outputs)
+        return np.column_stack([np.broadcast_to(each, len(runs)) ** 2.0 for each in columns])
 
 
 def _check(name: str, value: float, sd: float, discrepancy_sd: float) -> None:

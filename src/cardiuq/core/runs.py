@@ -13,6 +13,8 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray, TextArray
 OK = "ok"
 NOT_FINITE = "not_finite"
 TIMED_OUT = "timed_out_after_"
+SCATTER = "_scatter"
+"""Ends the name of an output that says how far a further replicate would lie from the mean of that name."""
 
 
 def timed_out(limit_s: float | None) -> str:

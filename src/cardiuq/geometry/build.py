@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.tables import read_table
 from cardiuq.geometry.grid import Grid
 from cardiuq.geometry.mesh import Mesh
@@ -23,15 +21,6 @@ Geometry = Grid | Mesh
 MAX_NODES = 500_000_000
 """For a grid, this counts its whole box."""
 _FIBRE_NAMES = ("fibres", "fibers", "fibre", "fiber")
-
-
-@contextmanager
-def under(*key: str | int) -> Iterator[None]:
-    """Place any `InputError` raised inside under this key of the study file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error), key=(*key, *error.key)) from None
 
 
 def geometry_sources(settings: GeometrySettings, folder: Path) -> list[Path]:

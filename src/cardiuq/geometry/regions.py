@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray
-from cardiuq.core.errors import InputError, suggest
-from cardiuq.geometry.build import Geometry, under
+from cardiuq.core.errors import InputError, suggest, under
+from cardiuq.geometry.build import Geometry
 from cardiuq.geometry.mesh import Mesh
 from cardiuq.geometry.settings import FieldSettings, Line, Selection
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -98,16 +97,6 @@ def number(value: Any) -> float | None:
 def common_unit(runs: Runs, names: tuple[str, ...]) -> str:
     units = {runs.units.get(name, "unknown") for name in names}
     return units.pop() if len(units) == 1 else "mixed"
-
-
-@contextmanager
-def section(name: str) -> Iterator[None]:
-    """Locate errors within a section of the study file."""
-    try:
-        yield
-    except InputError as error:
-        error.key = (name, *error.key)
-        raise
 
 
 def simulate_rounds(

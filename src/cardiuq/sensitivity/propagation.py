@@ -11,12 +11,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.priors import LogUniform, Prior, Uniform
 from cardiuq.core.runs import Runs, Simulator
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
-from cardiuq.sensitivity.analysis import Analysis, Function, grouped, section, simulate_rounds
+from cardiuq.sensitivity.analysis import Analysis, Function, grouped, simulate_rounds
 from cardiuq.sensitivity.settings import PropagationSettings
 from cardiuq.sensitivity.training import Training, require_design
 
@@ -39,7 +39,7 @@ def input_space(space: ParameterSpace, samples: FloatArray | None) -> ParameterS
     return ParameterSpace(priors)
 
 
-@section("propagation")
+@under("propagation")
 def check(
     space: ParameterSpace,
     settings: PropagationSettings,
@@ -127,7 +127,7 @@ def analyse(
         _training(space, settings, seed, samples),
         sample_points(space, settings, seed, samples),
     )
-    with section("propagation"):
+    with under("propagation"):
         return describe(settings, runs, Predictor(training, runs, points, fewest_runs(space, settings)))
 
 

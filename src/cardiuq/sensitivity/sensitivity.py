@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError
+from cardiuq.core.errors import InputError, under
 from cardiuq.core.runs import Runs, Simulator
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.design.cube import FILLS
 from cardiuq.design.screening import morris, saltelli
-from cardiuq.sensitivity.analysis import GROUPS, Analysis, Function, grouped, section, simulate_rounds
+from cardiuq.sensitivity.analysis import GROUPS, Analysis, Function, grouped, simulate_rounds
 from cardiuq.sensitivity.direct import width
 from cardiuq.sensitivity.settings import SensitivitySettings
 from cardiuq.sensitivity.training import Training, require_design
@@ -34,7 +34,7 @@ def _batch(space: ParameterSpace, settings: SensitivitySettings) -> tuple[int, i
     return 1, fewest_runs(space), max(400, 20 * len(space))
 
 
-@section("sensitivity")
+@under("sensitivity")
 def check(space: ParameterSpace, settings: SensitivitySettings) -> None:
     """Raise `InputError` if the analysis cannot be valid, before anything is simulated."""
     if not 0 < len(space) <= MOST_PARAMETERS:
@@ -93,7 +93,7 @@ def analyse(space: ParameterSpace, settings: SensitivitySettings, runs: Runs, se
 
     check(space, settings)
     require_design(runs, space, count(space, settings))
-    with section("sensitivity"), np.errstate(under="ignore"):
+    with under("sensitivity"), np.errstate(under="ignore"):
         return Attribution(space, settings, runs, seed, fewest_runs(space)).analysis()
 
 

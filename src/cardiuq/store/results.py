@@ -153,7 +153,7 @@ class Results:
 
     @cached_property
     def calibration(self) -> Drawn:
-        """posterior.nc. Like the five below, it has the file's `groups`, and a `summary`."""
+        """posterior.nc. Like those below, it has the file's `groups`, and a `summary`."""
         return self._drawn("calibration", self.layout.posterior_name(None))
 
     @cached_property
@@ -175,6 +175,14 @@ class Results:
     @cached_property
     def assimilation(self) -> Drawn:
         return self._drawn("assimilation")
+
+    @cached_property
+    def identifiability(self) -> Drawn:
+        return self._drawn("identifiability")
+
+    @cached_property
+    def protocol_design(self) -> Drawn:
+        return self._drawn("protocol_design")
 
     @property
     def posterior(self) -> xr.Dataset:

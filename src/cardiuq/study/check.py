@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from cardiuq.config.variants import Variant
 from cardiuq.core.runs import OK, Runs
+from cardiuq.core.signals import MISFITS
 from cardiuq.study.forward import describe_plans
 from cardiuq.study.study import Study, load_study
 from cardiuq.study.supplied import describe_import
@@ -17,6 +18,7 @@ from cardiuq.study.supplied import describe_import
 if TYPE_CHECKING:
     import xarray as xr
 
+    from cardiuq.clamp.experiment import Experiment
     from cardiuq.tissue.refine import Refinement
 
 
@@ -60,8 +62,20 @@ def _describe_baseline(study: Study) -> Iterator[str]:
         if seen := study.settings.observations.get(name):
             line += f" observed {seen.value:g}, sd {seen.sd:g}, discrepancy_sd {seen.discrepancy_sd:g}"
         yield line.rstrip()
+    if kind == "clamp":
+        yield from _describe_recordings(study.simulator.tracers)  # type: ignore[attr-defined]
     if kind == "tissue":
         yield "For each output's numerical error, add --refine."
+
+
+def _describe_recordings(tracers: Mapping[str, Experiment]) -> Iterator[str]:
+    """Give the summaries of recorded sweeps, which a study can take as its observations."""
+    for protocol, tracer in tracers.items():
+        if tracer.recorded and tracer.protocol.sweeps:
+            names = [name for name in tracer.units if name not in MISFITS]
+            found = tracer.summarise(tracer.recorded.values[None], names)
+            yield f"The recording of {protocol} gives:"
+            yield from (f"  {name:<20} {found[name][0]:>11.5g} {tracer.units[name]}" for name in names)
 
 
 def numerical_error(study: Study, points: Any = None) -> xr.Dataset:

@@ -16,10 +16,11 @@ from cardiuq.config.variants import Variant
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.observations import Observations
-from cardiuq.core.runs import Runs, concatenate
+from cardiuq.core.runs import SCATTER, Runs, concatenate
 from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.loops import CODE, Task, conclude, is_costly, with_emulator
+from cardiuq.study.recorded import sources_of
 from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
 
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
 
 CALIBRATION, PREDICTION, COMPARISON = "calibration", "prediction", "comparison"
 COSTLY_PREDICTION_RUNS = 150
-NUMERICAL_RUNS = {"cell": 16, "tissue": 1}
-FINER_TOLERANCE = 0.01
+NUMERICAL_RUNS = {"cell": 16, "clamp": 16, "tissue": 1}
 
 
 def observations_of(entries: Mapping[str, Any]) -> Observations | None:
@@ -89,6 +89,8 @@ class Model:
         def work(simulator: Any, journal: Any) -> Analysis:
             from cardiuq.calibrate.bayes.calibration import calibrate
 
+            if self.study.settings.fits_traces():
+                return self._fit_traces(simulator, journal)
             matched = layout and not self.name and self.whole.settings.history_matching
             start, runs = _matched(layout, bool(settings.emulator)) if layout and matched else (None, None)
             seed, space = self.whole.settings.seed, self.study.space
@@ -121,6 +123,14 @@ class Model:
             settings.emulator or False,
         )
 
+    def _fit_traces(self, simulator: Any, journal: Any) -> Analysis:
+        from cardiuq.calibrate.identify.calibration import calibrate_to_traces
+
+        sources, seed = sources_of(self.study, simulator), self.whole.settings.seed
+        return calibrate_to_traces(
+            self.study.space, sources, self.settings, seed=seed, units=simulator.units, journal=journal
+        )
+
     def causes(self, draft: Draft, simulator: str | None) -> list[Any]:
         observed = list(draft.spec.settings["observations"].items())
         # A digest sorts keys, but the order of these decides which random numbers each term gets.
@@ -137,7 +147,17 @@ class Model:
         with locating(self.whole.path, *self.key):
             if not len(self.study.space):
                 raise InputError("There is nothing to calibrate. Give at least one parameter a prior.")
+            if self.study.settings.fits_traces():
+                from cardiuq.calibrate.identify import calibration
+
+                sources_of(self.study)
+                return calibration.check(settings)
             check(settings, self.study.space, self.observations, outputs)
+            for name in (name for name in self.observations.outputs if name + SCATTER in outputs):
+                raise InputError(
+                    f"{name} is random, and a likelihood would ignore its replicates' scatter. Use history "
+                    "matching, or `method: abc` without `replicates`."
+                )
             for label, group in settings.discrepancy.items():
                 for name in sorted(set(group.inputs) - known):
                     hint = suggest(
@@ -250,11 +270,7 @@ class Predictor:
                 "error"
             ].values
         else:
-            finer = settings.simulator.model_copy(
-                update={"tolerance": max(settings.simulator.tolerance * FINER_TOLERANCE, 1e-10)}
-            )
-            study = replace(self.study, settings=settings.model_copy(update={"simulator": finer}))
-            errors = runs.values - study.simulator.run(runs.points).values
+            errors = runs.values - self.study.refined.simulator.run(runs.points).values
         return np.ma.masked_invalid(errors**2).mean(axis=0).filled(np.nan)
 
     def draft(self, draft: Draft, simulator: str | None, summary: list[Any]) -> None:

@@ -99,6 +99,16 @@ class Study:
             self.settings.check_names(simulator.outputs)
         return cast(Any, simulator).with_voltage_traces() if self.traced else simulator
 
+    @cached_property
+    def refined(self) -> Study:
+        """The study with a cell's or a clamp's solver made more accurate. Any other is as it was."""
+        given = self.settings.simulator
+        if given.kind not in ("cell", "clamp"):
+            return self
+        key, factor, least = ("tolerance", 0.01, 1e-10) if given.kind == "cell" else ("max_step", 0.25, 1e-4)
+        finer = given.model_copy(update={key: max(getattr(given, key) * factor, least)})
+        return replace(self, settings=self.settings.model_copy(update={"simulator": finer}))
+
     @property
     def ranks(self) -> int:
         """The cores that one run takes. A simulator may know that fewer will do than its settings allow."""
@@ -166,6 +176,18 @@ class Study:
 
         return predict_in_memory(self, calibration, settings, cores)
 
+    def identifiability(self, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `identifiability` in memory, with any of its keys changed."""
+        from cardiuq.study import recorded
+
+        return recorded.in_memory(self, recorded.IDENTIFIABILITY, settings, cores)
+
+    def protocol_design(self, **settings: Any) -> Drawn:
+        """Do the study's `protocol_design` in memory, with any of its keys changed."""
+        from cardiuq.study import recorded
+
+        return recorded.in_memory(self, recorded.PROTOCOL_DESIGN, settings, 1)
+
     def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
         """Yield the runs at (n_runs, n_parameters) points in order, holding only a few blocks at once."""
         simulator, kind = self.simulator, self.settings.kind()
@@ -221,4 +243,9 @@ def load_study(path: Path | str) -> Study:
             from cardiuq.study.cells import task_of
 
             task_of(study, name)
+    for name in ("identifiability", "protocol_design"):
+        if getattr(study.settings, name):
+            from cardiuq.study import recorded
+
+            recorded.task_of(study, name)
     return study

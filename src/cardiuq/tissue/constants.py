@@ -11,8 +11,7 @@ import numpy as np
 from cardiuq.cell.drug import Dosing, position_of
 from cardiuq.compiler.model import CellModel, Change
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError, Key, suggest
-from cardiuq.geometry.build import under
+from cardiuq.core.errors import InputError, Key, suggest, under
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.preparation import Preparation
 from cardiuq.tissue.settings import Changes, TissueProtocol, TissueTarget

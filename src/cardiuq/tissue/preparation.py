@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.seeds import stream
-from cardiuq.geometry.build import Geometry, build_geometry, under
+from cardiuq.geometry.build import Geometry, build_geometry
 from cardiuq.geometry.mesh import Mesh
 from cardiuq.geometry.regions import nearest_node, node_field, select, squared_distance
 from cardiuq.geometry.settings import FieldSettings

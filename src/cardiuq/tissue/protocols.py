@@ -11,8 +11,7 @@ import numpy as np
 from cardiuq.cell.settings import Stimulus
 from cardiuq.compiler.model import CellModel
 from cardiuq.core.arrays import BoolArray, FloatArray
-from cardiuq.core.errors import InputError
-from cardiuq.geometry.build import under
+from cardiuq.core.errors import InputError, under
 from cardiuq.geometry.regions import coordinate, squared_distance
 from cardiuq.tissue.preparation import Preparation
 from cardiuq.tissue.settings import TissueProtocol, TissueSettings

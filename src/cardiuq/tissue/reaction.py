@@ -14,9 +14,8 @@ from functools import reduce
 
 from cardiuq.compiler.emit import row
 from cardiuq.compiler.graph import Node, reachable, substitute
-from cardiuq.compiler.jacobian import factorise, jacobian
+from cardiuq.compiler.jacobian import IMPLICIT_SHARE, implicit_stages, jacobian
 
-_GAMMA = 1 - math.sqrt(0.5)
 # Below these stiffnesses, a lone state takes an explicit step, or a trapezoidal one.
 _EXPLICIT, _TRAPEZOIDAL = 0.005, 0.15
 # A substep may change a state by this share of its size, taken as at least this share of its largest.
@@ -155,12 +154,12 @@ def _together(
     Return the gains by the end and by the present, and the pivots.
     """
     h, one = leap.length, states[0].graph.number(1.0)
-    matrix = {at: (-_GAMMA * h) * slope for at, slope in jacobian(rates, states).items()}
-    matrix |= {(i, i): one + matrix.get((i, i), 0.0) for i in range(len(states))}
-    factors = factorise(matrix)
-    once = factors.solve(rates)
-    pairs = list(zip(once, factors.solve(once), strict=True))
-    whole, part = ([_GAMMA * h * a + (end - _GAMMA) * h * b for a, b in pairs] for end in (one, leap.share))
+    once, twice, factors = implicit_stages(jacobian(rates, states), rates, h)
+    pairs = list(zip(once, twice, strict=True))
+    whole, part = (
+        [IMPLICIT_SHARE * h * a + (end - IMPLICIT_SHARE) * h * b for a, b in pairs]
+        for end in (one, leap.share)
+    )
     return whole, part, [1.0 / factors.entries[i, i] for i in range(len(states))]
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from cardiuq.cell.library import load_model
 from cardiuq.cell.simulator import ENGINE_VERSION
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError
+from cardiuq.core.errors import InputError, under
 from cardiuq.core.files import digest, file_digest
 from cardiuq.core.launcher import available_cores
 from cardiuq.core.runs import OK, Runs, Trace
-from cardiuq.geometry.build import geometry_sources, under
+from cardiuq.geometry.build import geometry_sources
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.bench import Bench, Setting
 from cardiuq.tissue.checkpoint import Checkpoints

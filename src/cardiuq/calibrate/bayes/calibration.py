@@ -115,10 +115,7 @@ class _Job:
                 "emulator, discrepancy or observation model but `power`. Otherwise give a simulator and "
                 "observations."
             )
-        target = Target(
-            self.space, len(self.space), lambda points: (model(points)[:, None], None), 1,
-            lambda outputs, variance, terms: power * outputs[:, 0], smooth=False,
-        )  # fmt: skip
+        target = Target.of_likelihood(self.space, model, power)
         draws = self._draw(target, None)
         groups, summary = self._described(target, draws, normalised=not isinstance(model, Misfit))
         return Analysis.of(groups, summary, {})

@@ -140,7 +140,7 @@ def first_particles(
     """Draw batches of `n` until enough runs have succeeded, and return all of them."""
     parts: list[Particles] = []
     successes = 0
-    while successes < n // 2 and len(parts) < 50 and (successes or len(parts) < 10):
+    while successes < n // 2 and len(parts) < max(50, 50_000 // n) and (successes or len(parts) < 10):
         parts.append(target.evaluate(sample(n, rng)))
         successes += int(np.isfinite(parts[-1].log_likelihood).sum())
     require_some(successes, n * len(parts), 4 * len(target.space) + 16)

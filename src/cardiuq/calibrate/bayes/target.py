@@ -82,6 +82,16 @@ class Target:
     smooth: bool = True
     tally: Tally = field(default_factory=Tally)
 
+    @classmethod
+    def of_likelihood(
+        cls, space: ParameterSpace, function: Callable[[FloatArray], FloatArray], power: float = 1.0
+    ) -> Target:
+        """`function` gives the log likelihood of points in their own units."""
+        return cls(
+            space, len(space), lambda points: (function(points)[:, None], None), 1,
+            lambda outputs, variance, terms: power * outputs[:, 0], smooth=False,
+        )  # fmt: skip
+
     @property
     def width(self) -> int:
         return self.n_outputs if self.smooth and self.n_outputs <= _MOST_KEPT_OUTPUTS else 0

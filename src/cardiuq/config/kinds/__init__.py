@@ -15,7 +15,8 @@ from cardiuq.core.runs import Simulator
 from cardiuq.core.settings import Settings
 
 MODULES = {
-    name: f"cardiuq.config.kinds.{name}" for name in ("cell", "tissue", "python", "command", "offline")
+    name: f"cardiuq.config.kinds.{name}"
+    for name in ("cell", "tissue", "clamp", "python", "command", "offline")
 }
 
 
@@ -37,6 +38,8 @@ class Kind:
     """Takes the `StudySettings` and the study file's folder."""
     check: Callable[[Any], None] = lambda settings: None
     """Refuses `StudySettings` whose sections do not fit together, without building anything."""
+    complete: Callable[[dict[str, Any], Path], None] = lambda content, folder: None
+    """Adds to a study file's content, before that is checked, what only the model can tell."""
     thread_safe: bool = False
     """Whether `run` gains from being called by several threads at once."""
     one_at_a_time: bool = False

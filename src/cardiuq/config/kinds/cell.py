@@ -78,7 +78,7 @@ def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> S
         if name in traces:
             raise InputError(f"{name!r} is the name of a trace. Choose another.", key=("parameters", name))
     targets = {name: parameter.target() for name, parameter in study.parameters.items()}
-    return CellSimulator(study.simulator, targets, study.wanted_outputs(), folder)
+    return CellSimulator(study.simulator, targets, study.wanted_outputs(), folder, study.seed)
 
 
 KIND = Kind(

@@ -11,11 +11,12 @@ from cardiuq.report.wording import NONE, label, listed, number, span
 from cardiuq.store.results import Results
 
 _VERBS = {"scales": "multiplies", "sets": "replaces"}
+_USING_PRIORS = {"history_matching", "calibration", "identifiability", "protocol_design"}
 
 
 def build(results: Results) -> Section:
     blocks = _observations(results) if "history_matching" in results.spec.analyses else []
-    if {"history_matching", "calibration"} & set(results.spec.analyses):  # The others list their own inputs.
+    if _USING_PRIORS & set(results.spec.analyses):  # The others list their own inputs.
         blocks.append(priors_table(results, list(results.spec.settings["parameters"])))
     if imported := results.spec.imported:
         blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")

@@ -7,6 +7,7 @@ from cardiuq.report import posterior_blocks, posterior_plots
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.constraints import constraints
 from cardiuq.report.posterior_blocks import Summary, centre_and_span, known, titled
+from cardiuq.report.recording_blocks import recording_blocks
 from cardiuq.report.study_facts import unit_of
 from cardiuq.report.wording import count, listed, number, span, with_unit
 from cardiuq.store.results import Results
@@ -55,6 +56,7 @@ def build(results: Results) -> Section:
             )
     blocks += [
         *_fit(results, summary),
+        *recording_blocks("recordings", analysis.groups, "trace", summary.get("traces", {}), "Simulated"),
         *_chains(results, analysis),
         *posterior_blocks.emulator_table(results, summary),
     ]
@@ -66,15 +68,18 @@ def build(results: Results) -> Section:
 def _account(results: Results, summary: Summary) -> str:
     likelihood = results.section("calibration")["likelihood"]
     linked = "partly correlated" if likelihood["correlated"] or likelihood["series"] else "independent"
+    observed, traces = results.spec.settings["observations"], summary.get("traces", {})
+    sizes = {"observation": len(observed), "recording": sum(each["fitted"] for each in traces.values())}
+    data = listed([count(size, noun) for noun, size in sizes.items() if size])
+    linked += ", but for any correlation that a recording states" * bool(traces)
     sentences = [
-        f"{count(len(results.space), 'parameter')} and {count(len(results.observations), 'observation')}, "
-        f"by {_METHODS[summary['method']]}.",
+        f"{count(len(results.space), 'parameter')}, fitted to {data} by {_METHODS[summary['method']]}.",
         f"Measurement errors are taken to be {_DISTRIBUTIONS[likelihood['distribution']]} and {linked}"
         + ", of a size that is calibrated too." * bool(likelihood["unknown_noise"])
         + "." * (not likelihood["unknown_noise"]),
         posterior_blocks.effort(summary),
     ]
-    if not (summary["discrepancy"] or results.observations.discrepancy_sd.any()):
+    if not (summary["discrepancy"] or any(each["discrepancy_sd"] for each in observed.values())):
         sentences.insert(
             2, "No discrepancy was given, so the model is taken to be able to reproduce reality exactly."
         )

@@ -28,6 +28,8 @@ NAMES = (
     "population",
     "hierarchical",
     "assimilation",
+    "identifiability",
+    "protocol_design",
     "propagation",
     "sensitivity",
     "maps",

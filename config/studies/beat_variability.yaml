@@ -1,0 +1,24 @@
+# How many channels, and how much current, do an action potential's length and its beat-to-beat variability imply?
+seed: 1
+
+simulator:
+  kind: cell
+  model: tentusscher2006
+  protocols:
+    paced:
+      cycle_length: 1000
+      beats: 25
+      window: 20                  # The last beats, which are measured.
+      replicates: 6               # Cells in each run. Their scatter joins the implausibility.
+      channels: {ikr.IKr: 3000, iks.IKs: n_Ks}
+
+parameters:
+  gKs:  {scales: iks.gKs, prior: loguniform, low: 0.4, high: 2}
+  n_Ks: {prior: loguniform, low: 200, high: 50000}
+
+# Invented, to show the method. stv is the short-term variability of APD90.
+observations:
+  apd90: {value: 315, sd: 2, discrepancy_sd: 2}
+  stv:   {value: 3, sd: 0.1}
+
+history_matching: {runs_per_wave: 40, max_waves: 3, audit_runs: 80}

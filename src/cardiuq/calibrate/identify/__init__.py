@@ -1,0 +1,1 @@
+"""What data can say about parameters, and which experiments would say more."""

@@ -1,0 +1,58 @@
+"""Profile likelihoods: one parameter is moved step by step, and the others are fitted again each time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cardiuq.calibrate.bayes.optimise import bounds
+from cardiuq.calibrate.identify.data import Data
+from cardiuq.calibrate.identify.descent import descend
+from cardiuq.core.arrays import FloatArray
+from cardiuq.core.space import ParameterSpace
+
+DROP_95 = 1.9207
+"""Half the 95% point of chi-squared with one degree of freedom."""
+MOST_STEPS = 24
+
+
+def reach(space: ParameterSpace, x: FloatArray) -> FloatArray:
+    """Return the prior's ends, or where it has none, places well into its tails."""
+    return np.clip(bounds(space), np.minimum(x, 0) - 0.5, np.maximum(x, 1) + 0.5)
+
+
+def profile(data: Data, best: FloatArray, k: int, sd: float, step: float) -> FloatArray:
+    """Return the coordinate and the greatest log likelihood there, (2, 2 * MOST_STEPS + 1), padded with NaN.
+
+    Each side ends once it is well below the 95% level, at the prior's end, or where the model fails.
+    """
+    (low, high), top = bounds(data.space), float(data.log_likelihood(best[None])[0])
+    found = np.full((2, 2 * MOST_STEPS + 1), np.nan)
+    found[:, MOST_STEPS] = best[k], top
+    for sign, end in zip((-1, 1), reach(data.space, best)[:, k], strict=True):
+        x, heading, drop, length, count = best, np.eye(len(best))[k], 0.0, min(0.7 * sd, 0.02), 0
+        for _ in range(2 * MOST_STEPS):
+            if count == MOST_STEPS or drop > 1.5 * DROP_95 or sign * (end - x[k]) < 1e-9:
+                break
+            move = sign * min(length, abs(end - x[k]))
+            guesses = np.clip(x + move * np.array([heading, np.eye(len(best))[k]]), low, high)
+            new, height = descend(data, guesses[data.log_likelihood(guesses).argmax()], step, held=k, most=60)
+            rise = np.sqrt(max(top - height, 0)) - np.sqrt(drop)
+            if rise > 1.5 and length > 1e-6:
+                length /= 3  # The valley was lost, or its wall is steep.
+                continue
+            count += 1
+            found[:, MOST_STEPS + sign * count] = new[k], height
+            heading, x, drop = (new - x) / move, new, max(top - height, 0)
+            length = min(length * (2 if rise < 0.3 else 1), 0.15)
+    return found
+
+
+def interval(found: FloatArray, top: float) -> FloatArray:
+    """Return where a profile last falls through the 95% level on each side; infinite if it does not."""
+    at, depth = found[:, np.isfinite(found[1])]
+    depth = np.sqrt(np.maximum(top - depth, 0))  # A parabola is straight in this.
+    inside, ends = np.flatnonzero(depth < np.sqrt(DROP_95)), np.array([-np.inf, np.inf])
+    for side, (inner, outer) in enumerate([(inside[0], inside[0] - 1), (inside[-1], inside[-1] + 1)]):
+        if 0 <= outer < len(at):
+            ends[side] = np.interp(np.sqrt(DROP_95), depth[[inner, outer]], at[[inner, outer]])
+    return ends

@@ -1,0 +1,1 @@
+"""One current under voltage clamp."""
