@@ -6,7 +6,6 @@ simulator:
   kind: clamp
   model: identifiability/tentusscher2004_ikr.mmt
   rate_limits: false
-  max_step: 0.2
   protocols:
     action_potential:
       segments: [{action_potential: {model: tentusscher2006}, duration: 400}]

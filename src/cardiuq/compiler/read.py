@@ -75,9 +75,11 @@ def _size_in(unit: Any, target: Any) -> float | None:
     return float(f"{unit.multiplier() / target.multiplier():.12g}")
 
 
-def _unit_text(unit: Any) -> str:
+def _unit_text(unit: Any, variable: str) -> str:
     if unit is None:
         return ""
+    if variable[0] not in "gG" and myokit.Unit.close(unit, myokit.parse_unit("1/ms")):
+        return "1/ms"  # The same as mS/uF, which suits only a conductance.
     # Myokit spells a unit as the first file that it read did, so fix the spelling of the common ones.
     for name in ("mV", "ms", "mM", "uM", "nM", "mS/uF", "nS/pF", "A/F", "mS/cm^2", "uA/cm^2", "1"):
         if myokit.Unit.close(unit, myokit.parse_unit(name)):
@@ -124,7 +126,7 @@ class _Translator:
         return Variable(
             kind="state" if state else "constant" if variable.is_constant() else "intermediate",
             term=self.positions[myokit.Name(variable)],
-            unit=_unit_text(variable.unit()),
+            unit=_unit_text(variable.unit(), variable.name()),
             millivolts=_size_in(variable.unit(), myokit.units.mV),
             description=" ".join(variable.meta.get("desc", "").split()),
             tags=[*self.tags[variable.qname()], *filter(None, [variable.meta.get("oxmeta")])],

@@ -124,9 +124,9 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
 
     def output_key(self, index: int) -> Key:
         """Return where the study file asks for an output."""
-        if self.outputs:
-            return ("outputs", index)
-        return ("observations", list(self.observations)[index]) if self.observations else ("simulator",)
+        if index >= len(self.wanted_outputs() or ()):
+            return ("simulator",)
+        return ("outputs", index) if self.outputs else ("observations", list(self.observations)[index])
 
     def check_names(self, outputs: list[str] | tuple[str, ...]) -> None:
         parameters: list[tuple[str, Key]] = [(name, ("parameters", name)) for name in self.parameters]

@@ -32,7 +32,7 @@ NEGATIVE_DIFFUSIVITY = "negative_diffusivity"
 _FREQUENCY_NODES, _TWIN_NODES, TWIN_FRAMES = 32, 50_000, 100
 _ECG_EVERY_MS = 0.5
 _COMPILING = threading.Lock()
-_RETRIES = (1, 8)
+_SHORTER = 8
 
 Result = TypeVar("Result")
 
@@ -44,18 +44,21 @@ class Setting:
     comm: Any = None
     checkpoints: Any = None
     time_refinement: int = 1
+    double: bool = False
 
     @property
     def is_root(self) -> bool:
         return self.comm is None or self.comm.rank == 0
 
     def until_stable(self, attempt: Callable[[Setting], tuple[Result, bool]], is_automatic: bool) -> Result:
-        """Repeat an attempt with shorter steps while rank 0 says that it blew up.
+        """While rank 0 says that an attempt blew up, repeat it in double precision, then with shorter steps.
 
-        The automatic step suits the model's own action potential, which a strong stimulus can leave behind.
+        Precision and step suit the model's own action potential, which pacing or a stimulus can leave behind.
         """
-        for divisor in _RETRIES if is_automatic else _RETRIES[:1]:
-            result, blew_up = attempt(replace(self, time_refinement=divisor * self.time_refinement))
+        doubled = replace(self, double=True)
+        shorter = replace(doubled, time_refinement=_SHORTER * self.time_refinement)
+        for setting in (self, doubled, *[shorter] * is_automatic):
+            result, blew_up = attempt(setting)
             if not Ranks(self.comm).each(blew_up)[0]:
                 break
         return result
@@ -126,6 +129,7 @@ class Bench:
                 recording=recording,
                 dt_ms=dt_ms and dt_ms / setting.time_refinement,
                 refine=1 if dt_ms else setting.time_refinement,
+                precision="double" if setting.double else None,
                 comm=setting.comm,
             )
         if tissue.status != OK:

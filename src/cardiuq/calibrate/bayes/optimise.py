@@ -13,11 +13,13 @@ from cardiuq.calibrate.bayes.result import Draws
 from cardiuq.calibrate.bayes.settings import OptimiseSettings
 from cardiuq.calibrate.bayes.smc import Reference, counted, first_particles
 from cardiuq.calibrate.bayes.target import Target
-from cardiuq.core.arrays import FloatArray
+from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 
 _GENERATIONS_PER_STEP = 10
+_SPREAD = 0.3
+"""The first generation's sd, as a share of the prior's range: Hansen's advice for a global search."""
 _AS_GOOD = 0.1
 """Starts that end within this log density of the best fit the data equally well."""
 
@@ -58,7 +60,7 @@ class _Searches:
                 "signals_filename": "",
             }
             # The library needs two coordinates at least.
-            self.strategies.append(cma.CMAEvolutionStrategy(np.resize(x, max(len(x), 2)), 0.15, options))
+            self.strategies.append(cma.CMAEvolutionStrategy(np.resize(x, max(len(x), 2)), _SPREAD, options))
         self.active = list(range(len(self.strategies)))
         for costs in state["costs"]:
             self.tell(self.ask(), costs[self.active])
@@ -85,9 +87,42 @@ def search(
     journal: Journal,
     phase: str = "optimise",
 ) -> Draws:
-    """Maximise the likelihood, or the posterior density of the scaled coordinates."""
+    """Maximise the likelihood, or the posterior density of the scaled coordinates.
+
+    A start that ends on a bound has often been trapped there. It begins once more, and keeps the better end.
+    """
+    state = dict(_climb(target, settings, max_runs, start, seed, journal, phase))
+    trapped = np.flatnonzero(_on_bound(target.space, state["best"]).any(axis=1))
+    if len(trapped) and not state["active"]:
+        fewer, other = (
+            settings.model_copy(update={"starts": len(trapped)}),
+            stream(seed, "again").integers(2**31),
+        )
+        again = _climb(target, fewer, max_runs - state["runs"], start, int(other), journal, f"{phase}_again")
+        better = again["least"] < state["least"][trapped]
+        for key in ("best", "least"):
+            state[key] = state[key].copy()
+            state[key][trapped[better]] = again[key][better]
+        state |= {key: state[key] + again[key] for key in ("runs", "failed", "active")}
+    return _outcome(target.space, settings, state)
+
+
+def _on_bound(space: ParameterSpace, x: FloatArray) -> BoolArray:
+    low, high = bounds(space)
+    return np.minimum(x - low, high - x) < 1e-3
+
+
+def _climb(
+    target: Target,
+    settings: OptimiseSettings,
+    max_runs: int,
+    start: FloatArray | None,
+    seed: int,
+    journal: Journal,
+    phase: str,
+) -> State:
     space, d, (low, high) = target.space, len(target.space), bounds(target.space)
-    size, live = settings.population or 4 + int(3 * np.log(max(d, 2))), list[_Searches]()
+    size, live = settings.population or 8 + 2 * int(3 * np.log(max(d, 2))), list[_Searches]()
 
     def init(rng: np.random.Generator) -> State:
         own, reference = counted(target), Reference.of(space, start, rng)
@@ -128,13 +163,13 @@ def search(
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="cma")
-        return _outcome(space, settings, drive(phase, init, step, seed, journal))
+        return drive(phase, init, step, seed, journal)
 
 
 def _outcome(space: ParameterSpace, settings: OptimiseSettings, state: State) -> Draws:
     order = np.argsort(state["least"], kind="stable")
     x, least = state["best"][order], state["least"][order]
-    points, good, (low, high) = space.from_scaled(x), least <= least[0] + _AS_GOOD, bounds(space)
+    points, good = space.from_scaled(x), least <= least[0] + _AS_GOOD
     names, spread = np.array(space.names), np.ptp(x[good], axis=0)
     notes = ["This is one best-fitting point. It says nothing of uncertainty: for that, use mcmc."]
     if state["active"]:
@@ -147,7 +182,7 @@ def _outcome(space: ParameterSpace, settings: OptimiseSettings, state: State) ->
         notes.append(
             f"Equally good fits differ in {', '.join(names[spread > 0.1])}: the data do not fix them."
         )
-    if (edge := (np.minimum(x[0] - low, high - x[0]) < 1e-3) & (spread <= 0.1)).any():
+    if (edge := _on_bound(space, x[0]) & (spread <= 0.1)).any():
         notes.append(f"The best fit lies on the prior's bound in {', '.join(names[edge])}.")
     optima = xr.Dataset(
         {"point": (("start", "parameter"), points), "log_density": ("start", -least, {"units": "1"})},

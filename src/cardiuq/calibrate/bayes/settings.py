@@ -132,7 +132,7 @@ class OptimiseSettings(Settings):
     objective: Literal["posterior", "likelihood"] = "posterior"
     """With `likelihood`, the priors only give the bounds and the starts."""
     population: int | None = Field(default=None, ge=4, le=10_000)
-    """Points in each generation of each start. By default, CMA-ES's own choice."""
+    """Points in each generation of each start. By default, twice the usual for CMA-ES."""
     tolerance: Positive = 1e-4
     """A start ends once its log density changes by less than this."""
 

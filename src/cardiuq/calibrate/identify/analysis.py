@@ -126,7 +126,7 @@ class _Checks:
         ends = np.array([interval(each, np.nanmax(each[1])) for each in self.profiles]).T
         rivals = self.fits["x"][self.fits["height"] > self.fits["height"][0] - DROP_95]
         ends = np.array([np.minimum(ends[0], rivals.min(axis=0)), np.maximum(ends[1], rivals.max(axis=0))])
-        # A redundant parameter's profile ends only where its partner meets the prior's bound.
+        # A redundant parameter's profile may end where its partner meets the prior's bound.
         return np.where(np.isfinite(self.information.sd), ends, [[-np.inf], [np.inf]])
 
     @property

@@ -160,7 +160,7 @@ def design(
 
         target, search = (
             Target.of_likelihood(plan.space, gain),
-            OptimiseSettings(starts=1, objective="likelihood"),
+            OptimiseSettings(starts=1, objective="likelihood", population=12),
         )
         best = optimise.search(target, search, plan.settings.trials, None, seed, journal or Journal())
         timing = plan.keys(best.points[0, 0])

@@ -21,13 +21,14 @@ def reach(space: ParameterSpace, x: FloatArray) -> FloatArray:
 
 
 def profile(data: Data, best: FloatArray, k: int, sd: float, step: float) -> FloatArray:
-    """Return the coordinate and the greatest log likelihood there, (2, 2 * MOST_STEPS + 1), padded with NaN.
+    """Return three rows, padded with NaN: the coordinate, the greatest log likelihood there, and about what
+    that would be if no other parameter were held back by its prior's bound.
 
     Each side ends once it is well below the 95% level, at the prior's end, or where the model fails.
     """
     (low, high), top = bounds(data.space), float(data.log_likelihood(best[None])[0])
-    found = np.full((2, 2 * MOST_STEPS + 1), np.nan)
-    found[:, MOST_STEPS] = best[k], top
+    found = np.full((3, 2 * MOST_STEPS + 1), np.nan)
+    found[:, MOST_STEPS] = best[k], top, top
     for sign, end in zip((-1, 1), reach(data.space, best)[:, k], strict=True):
         x, heading, drop, length, count = best, np.eye(len(best))[k], 0.0, min(0.7 * sd, 0.02), 0
         for _ in range(2 * MOST_STEPS):
@@ -41,18 +42,31 @@ def profile(data: Data, best: FloatArray, k: int, sd: float, step: float) -> Flo
                 length /= 3  # The valley was lost, or its wall is steep.
                 continue
             count += 1
-            found[:, MOST_STEPS + sign * count] = new[k], height
+            found[:, MOST_STEPS + sign * count] = new[k], height, height + _forgone(data, new, k, step)
             heading, x, drop = (new - x) / move, new, max(top - height, 0)
             length = min(length * (2 if rise < 0.3 else 1), 0.15)
     return found
 
 
+def _forgone(data: Data, x: FloatArray, k: int, step: float) -> float:
+    (low, high), others = bounds(data.space), np.arange(len(x)) != k
+    if not ((x <= low) | (x >= high))[others].any():
+        return 0.0
+    gradient, fisher = data.normal_equations(x, step)
+    return float(
+        gradient[others] @ np.linalg.pinv(fisher[np.ix_(others, others)], 1e-12) @ gradient[others] / 2
+    )
+
+
 def interval(found: FloatArray, top: float) -> FloatArray:
-    """Return where a profile last falls through the 95% level on each side; infinite if it does not."""
-    at, depth = found[:, np.isfinite(found[1])]
+    """Return where a profile last falls through the 95% level on each side.
+
+    An end is infinite if it does not, or does so only because of the bounds on other parameters.
+    """
+    at, depth, unbound = found[:, np.isfinite(found[1])]
     depth = np.sqrt(np.maximum(top - depth, 0))  # A parabola is straight in this.
     inside, ends = np.flatnonzero(depth < np.sqrt(DROP_95)), np.array([-np.inf, np.inf])
     for side, (inner, outer) in enumerate([(inside[0], inside[0] - 1), (inside[-1], inside[-1] + 1)]):
-        if 0 <= outer < len(at):
+        if 0 <= outer < len(at) and top - unbound[-side] > DROP_95:
             ends[side] = np.interp(np.sqrt(DROP_95), depth[[inner, outer]], at[[inner, outer]])
     return ends

@@ -31,8 +31,8 @@ def build(results: Results) -> Section:
     analysis = results.identifiability
     sets, notes = analysis.summary["sets"], analysis.summary["notes"]
     blocks: list[Block] = [
-        "A parameter is identifiable here if its 95% interval ends inside the prior on both sides. Intervals "
-        "take the model to be right, and its errors to be as stated.",
+        "A parameter is identifiable here if the data alone end its 95% interval on both sides, within the "
+        "prior. Intervals take the model to be right, and its errors to be as stated.",
         *notes,
     ]
     for kind, caption in _CAPTIONS.items():
