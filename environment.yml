@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - mpich
   - pip
   - pip:
       - --constraint constraints.txt

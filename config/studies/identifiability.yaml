@@ -6,6 +6,7 @@ simulator:
   kind: clamp
   model: identifiability/tentusscher2004_ikr.mmt
   rate_limits: false
+  max_step: 0.05                  # The upstroke needs it, as the report's check of the solver shows.
   protocols:
     action_potential:
       segments: [{action_potential: {model: tentusscher2006}, duration: 400}]

@@ -41,9 +41,12 @@ def test_a_random_run_depends_on_the_seed_and_not_on_its_batch():
     assert (both.values != noisy(["apd90"], seed=2).run(points).values).all()
 
 
-def test_scatter_widens_the_region_as_an_observations_own_error_would():
+@pytest.mark.parametrize(("offset", "slope"), [(0.04, 0), (0, 0.12)])
+def test_scatter_widens_the_region_as_an_observations_own_error_would(offset, slope):
+    grid = np.linspace(0, 1, 10_001)
+    volume = np.mean(np.abs(grid - 0.5) <= 3 * np.hypot(0.03, offset + slope * grid))
     simulator = FunctionSimulator(
-        lambda x: np.column_stack([x[:, 0], 0 * x[:, 0] + 0.04]), ("a",), ("y", "y_scatter")
+        lambda x: np.column_stack([x[:, 0], offset + slope * x[:, 0]]), ("a",), ("y", "y_scatter")
     )
     match = history_match(
         simulator,
@@ -53,5 +56,5 @@ def test_scatter_widens_the_region_as_an_observations_own_error_would():
         seed=1,
     )
     assert match.summary["stopped"] == "converged"
-    assert match.summary["waves"][-1]["volume"] == pytest.approx(6 * np.hypot(0.03, 0.04), rel=0.06)
+    assert match.summary["waves"][-1]["volume"] == pytest.approx(volume, rel=0.06)
     assert match.audit["yield"] > 0.95

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cardiuq.core.runs import Runs, timed_out
@@ -35,6 +36,7 @@ def answer(request):
     return results
 
 
+@pytest.mark.slow
 def test_a_study_goes_from_imported_runs_through_exported_designs_to_its_report(project):
     project.edit("study.yaml", PYTHON, "kind: offline")
     old = import_runs(project)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import psutil
+import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -47,6 +48,7 @@ def test_the_workflow_equals_history_matching_in_memory(finished):
     assert_array_equal(direct.samples, results.nroy.to_dataframe())
 
 
+@pytest.mark.slow
 def test_plain_snakemake_on_one_core_gives_the_same_results(project, original):
     assert "decide" in project.snakemake("--dry-run").stdout
     assert not project.results.exists()
@@ -64,6 +66,7 @@ def test_no_job_runs_again_or_after_comments_cores_or_metadata_change(finished):
     assert finished.times() == before
 
 
+@pytest.mark.slow
 def test_forcing_every_job_or_touching_every_file_redoes_no_simulation(finished, original):
     target, before = "results/study/waves/02/runs.nc", finished.times("waves/02/runs.nc")
     finished.snakemake("--cores", "2", "-F", target)
@@ -115,6 +118,7 @@ def test_pruning_removes_only_the_runs_that_a_finished_study_does_not_use(finish
     assert "has not finished" in command("prune", finished.results, status=2)
 
 
+@pytest.mark.slow
 def test_raising_max_waves_runs_only_new_waves_and_lowering_it_hides_them(finished, original):
     before = finished.times("waves/*/*")
     finished.edit("study.yaml", "max_waves: 2", "max_waves: 5")
@@ -132,6 +136,7 @@ def test_raising_max_waves_runs_only_new_waves_and_lowering_it_hides_them(finish
     assert finished.calls == calls
 
 
+@pytest.mark.slow
 def test_deleted_and_truncated_files_are_rebuilt_the_same_from_the_store(finished, original):
     (finished.results / "waves/02/runs.nc").unlink()
     for name in ("waves/01/emulators.nc", "waves/02/decision.json", "spec/study.json", "report.html"):
@@ -143,6 +148,7 @@ def test_deleted_and_truncated_files_are_rebuilt_the_same_from_the_store(finishe
     assert finished.calls == []
 
 
+@pytest.mark.slow
 def test_changed_observations_reuse_wave_1_and_an_empty_region_leaves_no_draws(finished, original):
     finished.edit("seen.csv", "y,0.9,0.01", "y,0.9,0.01\ntwice_a,50,0.01")
     before = finished.times()
@@ -157,6 +163,7 @@ def test_changed_observations_reuse_wave_1_and_an_empty_region_leaves_no_draws(f
     assert set(finished.calls).isdisjoint(runs.a.values)
 
 
+@pytest.mark.slow
 def test_a_changed_import_redoes_the_runs_and_shows_nothing_stale_even_if_it_fails(finished):
     finished.edit("shape.py", "40", "'forty'")
     message = finished.run(status=2).stderr
@@ -189,6 +196,7 @@ def test_asking_snakemake_for_one_file_gives_no_stale_one(finished, original):
     assert not (finished.results / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_tried_again_then_reported_and_its_finished_runs_are_kept(project):
     die = "    if os.path.exists('calls.txt') and os.path.exists('fatal'):\n        os.kill(os.getpid(), 9)\n"
     project.edit("model.py", "    with open", die + "    with open")
@@ -238,6 +246,7 @@ def test_a_second_run_on_the_same_results_is_refused(finished):
     assert finished.times() == before
 
 
+@pytest.mark.slow
 def test_a_starter_study_runs_as_it_stands_and_records_action_potentials(project, command):
     (project.folder / "study.yaml").unlink()
     command("init", "mitchell_schaeffer2003", "-o", project.folder / "study.yaml")

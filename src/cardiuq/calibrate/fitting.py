@@ -9,6 +9,7 @@ import numpy as np
 from cardiuq.calibrate.caution import cautious
 from cardiuq.calibrate.implausibility import Comparison
 from cardiuq.calibrate.region import Region
+from cardiuq.calibrate.scatter import Scatter
 from cardiuq.calibrate.wave import Wave
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.observations import Observations
@@ -81,18 +82,18 @@ class _Evidence:
         return len(self.region.waves) < 2
 
     @cached_property
-    def scatter(self) -> dict[str, float]:
-        """The mean variance among replicates. While the region is wide it varies, so a high one is taken."""
-        own, outputs = self.scatters[self.inside & (self.truth < np.inf)], self.region.observations.outputs
-        if not own.any():
-            return {}
-        typical = np.maximum(own.mean(axis=0), self.early * np.quantile(own, 0.9, axis=0))
-        return dict(zip(outputs, typical.tolist(), strict=True))
+    def scatter(self) -> dict[str, Scatter]:
+        ok = self.truth < np.inf
+        return {
+            name: Scatter.of(self.values[ok, j], self.scatters[ok, j], self.inside[ok], early=self.early)
+            for j, name in enumerate(self.region.observations.outputs)
+            if self.scatters[ok].any()
+        }
 
     def emulate(self, name: str, usable: BoolArray) -> Emulator:
         observations, settings = self.region.observations, self.region.settings
         rows, j = self._training_rows(usable), observations.outputs.index(name)
-        value, variance = observations.value[j], observations.variance[j] + self.scatter.get(name, 0.0)
+        value, variance = observations.value[j], observations.variance[j]
         emulator = fit_best(
             self.x[rows],
             self.values[rows, j],
@@ -104,7 +105,7 @@ class _Evidence:
             resolution=1e-3 * variance**0.5,
             rarity=1e-3,
         )
-        compare = Comparison(emulator, value, variance, settings.threshold)
+        compare = Comparison(emulator, value, variance, settings.threshold, self.scatter.get(name, Scatter()))
         truth = np.where(self.inside, self.truth, np.inf)[rows]
         return cautious(compare, truth, early=self.early) if emulator.usable else emulator
 

@@ -15,11 +15,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
+from cardiuq.calibrate.scatter import Scatter
 from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.calibrate.wave import Wave
 from cardiuq.core.arrays import BoolArray, FloatArray
@@ -73,6 +74,7 @@ class Comparison:
     value: float
     variance: float
     threshold: float
+    scatter: Scatter = field(default_factory=Scatter)
 
     def mean(self, x: FloatArray) -> FloatArray:
         return self.emulator.posterior.mean(x)
@@ -89,7 +91,8 @@ class Comparison:
         if warp.scale:
             end = warp.inverse(mean + np.sign(gap) * self.threshold * sd)
             sd = np.abs(end - warp.inverse(mean)) / self.threshold
-        return np.abs(gap) / np.sqrt(self.variance + self.variance**0.5 * sd + sd**2)
+        variance = self.variance + self.scatter.variance(self.value - gap)
+        return np.abs(gap) / np.sqrt(variance + variance**0.5 * sd + sd**2)
 
     def exact(self, x: FloatArray) -> FloatArray:
         return self(self.mean(x), self.emulator.latent_variance(x))
@@ -106,7 +109,7 @@ class Constraint:
     @classmethod
     def of(cls, wave: Wave, observations: Observations, measure: Measure, threshold: float) -> Constraint:
         comparisons = [
-            Comparison(wave.emulators[name], value, variance + wave.scatter.get(name, 0.0), threshold)
+            Comparison(wave.emulators[name], value, variance, threshold, wave.scatter.get(name, Scatter()))
             for name, value, variance in zip(
                 observations.outputs, observations.value, observations.variance, strict=True
             )

@@ -68,15 +68,16 @@ class Region:
         inside[inside] = within_all(checks, self.space.to_scaled(points[inside]))
         return inside
 
-    def misfits(self, values: FloatArray, scatter: FloatArray | None = None) -> FloatArray:
+    def misfits(self, values: FloatArray, scatter: FloatArray | float = 0.0) -> FloatArray:
         """Return the implausibility, (n_outputs, n), of (n, n_outputs) values with no emulator's error.
 
-        `scatter` is a random simulator's variance; by default as the last wave found it.
+        `scatter` is a random simulator's variance. A wave's smoother estimate takes its place.
         """
         observed = self.observations
-        if scatter is None:
-            scatter = np.array(
-                [self.waves[-1].scatter.get(n, 0) if self.waves else 0 for n in observed.outputs]
+        if self.waves and self.waves[-1].scatter:
+            lines = [self.waves[-1].scatter[name] for name in observed.outputs]
+            scatter = np.column_stack(
+                [0 * at + line.variance(at) for line, at in zip(lines, values.T, strict=True)]
             )
         return (np.abs(values - observed.value) / np.sqrt(observed.variance + scatter)).T
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from cardiuq.calibrate.scatter import Scatter
 from cardiuq.emulate.emulator import Emulator
 from cardiuq.emulate.failure import FailureModel
 from cardiuq.emulate.storage import emulators_from_dataset, emulators_to_dataset
@@ -35,8 +36,8 @@ class Wave:
     emulators: Mapping[str, Emulator]
     failure: FailureModel | None
     cliffs: tuple[str, ...] = ()
-    scatter: Mapping[str, float] = field(default_factory=dict)
-    """The variance among a random simulator's replicates, which joins that of each observation."""
+    scatter: Mapping[str, Scatter] = field(default_factory=dict)
+    """For a random simulator, what joins each observation's variance. Otherwise it is empty."""
 
     def to_dataset(self) -> xr.Dataset:
         """Return the wave, with the coordinates `output` and `parameter`.
@@ -47,7 +48,10 @@ class Wave:
         """
         dataset = emulators_to_dataset(self.emulators, self.parameters)
         dataset["cliff"] = "output", [int(name in self.cliffs) for name in self.emulators]
-        dataset["scatter"] = "output", [self.scatter.get(name, 0.0) for name in self.emulators]
+        dataset["scatter"] = (
+            ("output", "scatter_term"),
+            [self.scatter.get(name, Scatter()) for name in self.emulators],
+        )
         if self.failure is not None:
             for name, value in asdict(self.failure).items():
                 dataset[f"failure_{name}"] = _FOREST_DIMENSIONS[name], value
@@ -63,5 +67,6 @@ class Wave:
             }
             failure = FailureModel(**forest)
         cliffs = tuple(name for name, cliff in zip(emulators, dataset["cliff"].values, strict=True) if cliff)
-        scatter = dict(zip(emulators, dataset["scatter"].values.tolist(), strict=True))
+        lines = dataset["scatter"].values
+        scatter = {name: Scatter(*line) for name, line in zip(emulators, lines, strict=True) if lines.any()}
         return cls(tuple(map(str, dataset["parameter"].values)), emulators, failure, cliffs, scatter)

@@ -45,6 +45,8 @@ def _observations(results: Results) -> list[Block]:
             ],
         ),
     ]
+    if results.region.waves[-1].scatter:
+        blocks.append("The simulator is random. The scatter among its replicates widens those bands.")
     if not observed.discrepancy_sd.any():
         blocks.append(
             "No discrepancy was given, so the model is taken to be able to reproduce reality exactly."
