@@ -199,8 +199,8 @@ def test_more_channels_tend_to_the_deterministic_current_as_one_over_their_root(
 
 def save(kind, folder, times, current):
     if kind == "csv":
-        rows = "".join(f"{t / 1000:.4f};{i * 1000:.6f}\n" for t, i in zip(times, current, strict=True))
-        (folder / "i.csv").write_text("Cell 1\n\nTime (s);Current (pA)\n" + rows.replace(".", ","))
+        rows = "".join(f"{t / 1000:.4f};{i * 1000:.6f};fine\n" for t, i in zip(times, current, strict=True))
+        (folder / "i.csv").write_text("Cell 1\n\nTime (s);Current (pA);Remarks\n" + rows.replace(".", ","))
     elif kind == "mat":
         savemat(folder / "i.mat", {"T": current[:, None]})
     elif kind == "nc":

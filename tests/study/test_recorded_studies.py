@@ -201,7 +201,9 @@ def test_hill_samples_have_the_least_squares_mean_and_spread_and_feed_a_drug(tmp
     rows = "".join(
         f"X;{c};{d};{b:.2f}\n" for c in ("hERG", "ICaL") for d, b in zip(doses, blocks, strict=True)
     )
-    done = hill(tmp_path, "Drug;Channel;Conc (nM);Block\n" + rows.replace(".", ","))
+    done = hill(
+        tmp_path, "Drug;Channel;Conc (nM);Block\n" + rows.replace(".", ",").replace("ICaL;1000", "ical;1000")
+    )
     samples = pd.read_csv(tmp_path / "s.csv")
     best, covariance = curve_fit(
         lambda dose, ic50, h: 100 / (1 + (ic50 / dose) ** h), doses, blocks, [200, 1]

@@ -17,6 +17,7 @@ from cardiuq.core.tables import read_table
 MAX_SAMPLES = 5_000_000
 _SIZES = [{"pA": 1e-3, "nA": 1.0, "uA": 1e3}, {"mV": 1.0, "V": 1e3}, {"A/F": 1.0, "pA/pF": 1.0}]
 _UNITS = {unit.lower(): unit for sizes in _SIZES for unit in sizes}
+_NUMBER = re.compile(r"\W*\d")
 _VOLTAGE = re.compile(r"^(vm?|voltage|potential|command)($|[\W_\d])", re.IGNORECASE)
 
 
@@ -53,6 +54,10 @@ def read_signal(settings: SignalFile, folder: Path, unit: str, sweeps: int = 1) 
     if len(clocks) != 1 or len(arrays[clocks[0]]) != values.shape[1]:
         raise InputError(f"{path} has no one column of times. Give `dt`, the ms between its samples.")
     times = arrays[clocks[0]] * TO_MS[unit_in(clocks[0], TO_MS) or "ms"]
+    if np.isnan(times).any():
+        raise InputError(
+            f"{path}: sample {np.isnan(times).argmax() + 1} has no time. Give it, or remove the row."
+        )
     if not (rising := np.diff(times) > 0).all():
         raise InputError(f"{path}: the time does not increase at sample {rising.argmin() + 2}. Correct it.")
     return Signal(times, values)
@@ -92,7 +97,9 @@ def _factor(path: Path, name: str, unit: str, scale: float | None) -> float:
 
 def _from_table(path: Path) -> dict[str, FloatArray]:
     table = read_table(path)
-    return {name: table.numbers(name, missing=np.nan) for name in table.names if name}
+    # A column of remarks has no cell that starts as a number does.
+    numeric = (name for name in table.names if name and any(map(_NUMBER.match, table.text(name))))
+    return {name: table.numbers(name, missing=np.nan) for name in numeric}
 
 
 def _from_netcdf(path: Path) -> dict[str, FloatArray]:

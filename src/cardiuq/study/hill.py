@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -91,7 +92,10 @@ def _column(table: Table, words: Sequence[str]) -> str:
 
 
 def _texts(table: Table, name: str) -> np.ndarray:
-    return np.array(table.text(name) if name in table else [""] * len(table), dtype=object)
+    """Return a column in which cells that differ only in case or form have the first one's spelling."""
+    cells, spellings = table.text(name) if name in table else [""] * len(table), dict[str, str]()
+    folded = (spellings.setdefault(normalize("NFKC", cell).casefold().rstrip("."), cell) for cell in cells)
+    return np.array(list(folded), dtype=object)
 
 
 def _rows_of(table: Table, drug: str | None) -> np.ndarray:
