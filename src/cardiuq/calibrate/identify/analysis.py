@@ -221,11 +221,14 @@ class _Checks:
 
 
 def _notes(found: Mapping[str, Any]) -> list[str]:
-    notes = [
-        f"{' and '.join(each['parameters'])} cannot be fixed by any amount of such data. "
-        f"No output changes if {each['words']}. Fix one of them, or rewrite the model without it."
-        for each in found["redundant"]
-    ]
+    notes, redundant = [], found["redundant"]
+    if redundant:
+        *others, last = [n for n in found["parameters"] if any(n in each["parameters"] for each in redundant)]
+        changes = "; nor if ".join(each["words"] for each in redundant[:3])
+        notes.append(
+            f"{', '.join(others)}{' and ' * bool(others)}{last} cannot be fixed by any amount of such data. "
+            f"No output changes if {changes}. Fix {len(redundant)} of the parameters, or add other data."
+        )
     if found["missed"] > 0.5:
         notes.append(
             "The search missed the best fit. A profile found a log likelihood higher by "

@@ -53,6 +53,8 @@ def _forgone(data: Data, x: FloatArray, k: int, step: float) -> float:
     if not ((x <= low) | (x >= high))[others].any():
         return 0.0
     gradient, fisher = data.normal_equations(x, step)
+    if not np.isfinite(gradient).all():
+        return 0.0
     return float(
         gradient[others] @ np.linalg.pinv(fisher[np.ix_(others, others)], 1e-12) @ gradient[others] / 2
     )
