@@ -2,10 +2,12 @@
 
 import json
 
+import myokit
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.io import loadmat
 
 import cardiuq
 from cardiuq.clamp.command import commands
@@ -15,7 +17,7 @@ from cardiuq.study.hill import write_curves
 
 @pytest.mark.parametrize(
     ("cell", "number", "reversal", "error", "predicted"),
-    [(1, 16713003, -88.327, 0.007527, 0.028771), (5, 16713110, -88.357, 0.007302, 0.016593)],
+    [(1, 16713003, -88.327, 0.007527, 0.026265), (5, 16713110, -88.357, 0.007302, 0.016171)],
 )
 def test_random_starts_reach_the_published_fit(shared, tmp_path, cell, number, reversal, error, predicted):
     folder = shared / "data/herg/beattie2018"
@@ -52,8 +54,16 @@ def test_random_starts_reach_the_published_fit(shared, tmp_path, cell, number, r
         np.mean((np.abs(errors / error - 1) < 1e-3) & (np.abs(points / published - 1).max(axis=1) < 0.01))
         >= 0.8
     )
-    # The published figure has another mask and another interpolation of the waveform.
-    assert found.summary["traces"]["ap"]["error"] == pytest.approx(predicted, rel=0.12)
+    # `predicted` is for the authors' own mask, and from a solver that holds each sample of the waveform.
+    tracer, seen = study.simulator.tracers["ap"], loadmat(file(f"ap_{number}")["file"])["T"].ravel()
+    starts = np.array(
+        [round(10 * each.start()) for each in myokit.load_protocol(folder / "pr6-ap-steps.mmt")][1:]
+    )
+    kept = np.delete(np.arange(len(seen)), (starts[:, None] + np.arange(50)).ravel())
+    residuals = (tracer.signals(points[:1])[0] - seen)[kept]
+    assert np.sqrt(np.mean(residuals**2)) / np.ptp(seen[kept]) == pytest.approx(predicted, rel=0.02)
+    assert tracer.masked[starts + 25].all()
+    assert found.summary["traces"]["ap"]["fitted"] is False
 
 
 def test_the_staircase_is_the_instruments(shared):

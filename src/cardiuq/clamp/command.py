@@ -16,7 +16,9 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.errors import InputError, under
 
 MAX_STEPS = 20_000_000
-_JUMP_MV, _WAVEFORM_JUMP_MV = 1.0, 20.0
+_JUMP_MV = 1.0
+_UPSTROKE_MV, _UPSTROKE_MS = 5.0, 0.5
+"""A waveform counts as jumping wherever it is about to move so far in so short a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +95,9 @@ class Command:
         for piece in self.pieces:
             first, last = piece.at(np.array([piece.start_ms, piece.end_ms]))
             jumps += [piece.start_ms] * bool(abs(first - before) >= _JUMP_MV)
-            times, steps = piece.corners[0], np.abs(np.diff(piece.corners[1]))
-            sudden = (steps >= _WAVEFORM_JUMP_MV) & (np.diff(times) <= 0.2 + CLOSE_MS)
-            jumps, before = jumps + (piece.start_ms + times[1:][sudden]).tolist(), last
+            times, voltages = piece.corners[:, piece.corners[0] < piece.end_ms - piece.start_ms]
+            moves = np.abs(np.interp(times + _UPSTROKE_MS, *piece.corners) - voltages)
+            jumps, before = jumps + (piece.start_ms + times[moves >= _UPSTROKE_MV]).tolist(), last
         latest = np.array(jumps)[np.searchsorted(jumps, time_ms + CLOSE_MS) - 1]
         return time_ms < latest + mask_ms - CLOSE_MS
 
