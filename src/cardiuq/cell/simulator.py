@@ -20,7 +20,7 @@ from cardiuq.cell.settings import CellSettings, Target
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.files import digest
-from cardiuq.core.runs import OK, SCATTER, Runs, Trace
+from cardiuq.core.runs import OK, SCATTER, Runs, Trace, as_points
 from cardiuq.core.signals import MISFITS
 
 if TYPE_CHECKING:
@@ -121,9 +121,7 @@ class CellSimulator:
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""
-        points = np.asarray(points, dtype=float)
-        if points.ndim != 2 or points.shape[1] != len(self.parameters):
-            raise ValueError(f"Need points of shape (n_runs, {len(self.parameters)}); got {points.shape}.")
+        points = as_points(points, len(self.parameters))
         used = {at[0] for at in self._wanted.values()} | {at[0] for at in self._traces.values()}
         columns = self._wanted | {name: at for name, at in self._standard.items() if spare and at[0] in used}
         n = len(points)

@@ -24,7 +24,7 @@ from cardiuq.compiler.model import CellModel, Change
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.files import digest
-from cardiuq.core.runs import NOT_FINITE, OK, Runs, Trace
+from cardiuq.core.runs import NOT_FINITE, OK, Runs, Trace, as_points
 
 # Raise this whenever a change to the clamp alters results: stored runs are keyed by it.
 CLAMP_VERSION = 1
@@ -113,9 +113,7 @@ class ClampSimulator:
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""
-        points = np.asarray(points, dtype=float)
-        if points.ndim != 2 or points.shape[1] != len(self.parameters):
-            raise ValueError(f"Need points of shape (n_runs, {len(self.parameters)}); got {points.shape}.")
+        points = as_points(points, len(self.parameters))
         values, status = np.empty((len(points), len(self.outputs))), np.full(len(points), OK, dtype=object)
         for protocol, tracer in reversed(self.tracers.items()) if len(points) else ():
             columns = {k: own for k, (at, own) in enumerate(self._wanted.values()) if at == protocol}

@@ -1,5 +1,6 @@
 """Observations, given in the study file or in a table."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from cardiuq.config.document import LocatedError
@@ -38,3 +39,10 @@ def read_observations(path: Path) -> dict[str, dict[str, float]]:
     return {
         name: {key: float(values[row]) for key, values in columns.items()} for row, name in enumerate(names)
     }
+
+
+def observations_of(entries: Mapping[str, Observation]) -> Observations | None:
+    """Return a section's entries as arrays, or None if it has none."""
+    if not entries:
+        return None
+    return Observations.from_entries({name: dict(each) for name, each in entries.items()})

@@ -14,12 +14,11 @@ from cardiuq.config import posterior
 from cardiuq.config.document import locating, read_study
 from cardiuq.config.forward import PropagationSection, SensitivitySection
 from cardiuq.config.kinds import Kind, find_kind, kind_of
-from cardiuq.config.observations import Observation, read_observations
+from cardiuq.config.observations import Observation, observations_of, read_observations
 from cardiuq.config.parameters import Parameter, check_names
 from cardiuq.config.validation import validate
 from cardiuq.core.copula import Correlation, correlation_matrix
-from cardiuq.core.errors import InputError, Key, suggest
-from cardiuq.core.observations import Observations
+from cardiuq.core.errors import InputError, Key, suggest, under
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
 
@@ -69,11 +68,8 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
             if self.outputs and name not in self.outputs:
                 hint = suggest(name, set(self.outputs) - set(self.observations), "Add it there.")
                 raise InputError(f"{name!r} is not among `outputs`. {hint}", key=("observations", name))
-        if self.observations:
-            try:
-                Observations.from_entries({name: dict(entry) for name, entry in self.observations.items()})
-            except InputError as error:
-                raise InputError(str(error), key=("observations", *error.key)) from None
+        with under("observations"):
+            observations_of(self.observations)
         for section in ("parameters", "observations"):
             if self.history_matching and not getattr(self, section):
                 raise InputError(f"History matching needs `{section}`. Add some.", key=("history_matching",))

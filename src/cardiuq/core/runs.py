@@ -107,3 +107,11 @@ class Simulator(Protocol):
         With `spare`, outputs that cost nothing more follow the requested ones, so that stored runs can serve
         a later study that observes them. They have no bearing on the status.
         """
+
+
+def as_points(points: FloatArray, n_parameters: int) -> FloatArray:
+    """Return what `Simulator.run` was given as floats, or refuse its shape."""
+    points = np.asarray(points, dtype=float)
+    if points.ndim != 2 or points.shape[1] != n_parameters:
+        raise ValueError(f"Need points of shape (n_runs, {n_parameters}); got {points.shape}.")
+    return points

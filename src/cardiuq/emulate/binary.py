@@ -55,11 +55,6 @@ class BinaryEmulator:
         """Each run's chance of a yes, as predicted without it."""
         return expit(self._curve[0] + self._curve[1] * self.emulator.validation.loo_mean)
 
-    @property
-    def brier_score(self) -> float:
-        """The mean square error of `left_out`: 0 is perfect, and p (1 - p) is that of guessing the rate p."""
-        return float(np.mean((self.emulator.validation.simulated - self.left_out) ** 2))
-
 
 def fit_binary(x: FloatArray, yes: BoolArray, rng: np.random.Generator, **options: Any) -> BinaryEmulator:
     """Fit (n,) answers at (n, n_inputs) points. The options are those of `fit_best`."""

@@ -15,9 +15,7 @@ from cardiuq.core.copula import correlation_matrix
 from cardiuq.core.errors import InputError
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
-from cardiuq.store.layout import Layout
-from cardiuq.store.spec import Spec
-from cardiuq.study.loops import CODE, Task, conclude, with_emulator
+from cardiuq.study.loops import CODE, Task, advance_section, with_emulator
 from cardiuq.study.study import Study
 
 if TYPE_CHECKING:
@@ -41,7 +39,9 @@ def _population(whole: Study) -> Task:
     def work(simulator: Any, journal: Any) -> Any:
         return members.populate(simulator, study.space, cells, settings, seed=seed, journal=journal)
 
-    return _task(POPULATION, "population", study, work, settings.max_runs, settings.emulator, [settings.size])
+    return Task.of_section(
+        POPULATION, "population", study, work, settings.max_runs, settings.emulator, [settings.size]
+    )
 
 
 def _hierarchical(whole: Study) -> Task:
@@ -56,7 +56,9 @@ def _hierarchical(whole: Study) -> Task:
     def work(simulator: Any, journal: Any) -> Any:
         return hierarchy.calibrate_cells(simulator, study.space, cells, settings, seed=seed, journal=journal)
 
-    return _task(HIERARCHICAL, "hierarchical model", study, work, settings.max_runs, settings.emulator)
+    return Task.of_section(
+        HIERARCHICAL, "hierarchical model", study, work, settings.max_runs, settings.emulator
+    )
 
 
 def _assimilation(whole: Study) -> Task:
@@ -85,7 +87,7 @@ def _assimilation(whole: Study) -> Task:
             dynamics or simulator, study.space, beats, section, seed=seed, journal=journal
         )
 
-    return _task(ASSIMILATION, "assimilation", study, work, 0)
+    return Task.of_section(ASSIMILATION, "assimilation", study, work, 0)
 
 
 _TASKS: dict[str, Callable[[Study], Task]] = {
@@ -99,10 +101,6 @@ def task_of(study: Study, name: str) -> Task:
     """Return one of the three analyses, or refuse whatever can be known to be wrong with it."""
     with locating(study.path, name):
         return _TASKS[name](study)
-
-
-def _task(name: str, title: str, *rest: Any) -> Task:
-    return Task(title, (name,), name, f"{name}.nc", *rest)
 
 
 def _study(whole: Study, name: str, measured: list[str]) -> Study:
@@ -153,11 +151,7 @@ def _draft(stage: str, draft: Draft) -> None:
     task.draft(draft, simulator, stage, summary=[draft.layout.summary_of(name)])
 
 
-def _advance(name: str, layout: Layout, number: str | None = None) -> None:
-    if analysis := task_of(Study.frozen(Spec.read(layout)), name).advance(layout, number):
-        conclude(layout, name, analysis.summary)
-
-
+_advance = partial(advance_section, task_of)
 draft_population, populate = partial(_draft, "populate"), partial(_advance, POPULATION)
 draft_hierarchical, calibrate_cells = partial(_draft, "calibrate_cells"), partial(_advance, HIERARCHICAL)
 draft_assimilation, assimilate = partial(_draft, "assimilate"), partial(_advance, ASSIMILATION)

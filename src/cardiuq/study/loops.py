@@ -70,6 +70,11 @@ class Task:
     final_runs: Sequence[int] = ()
     """The batches that follow the emulators' rounds and their check."""
 
+    @classmethod
+    def of_section(cls, name: str, title: str, *rest: Any) -> Task:
+        """Return the task of an analysis whose section, folder and result all have its name."""
+        return cls(title, (name,), name, f"{name}.nc", *rest)
+
     @property
     def batches(self) -> list[int]:
         if not (emulator := emulator_settings(self.emulator)):
@@ -250,3 +255,11 @@ def conclude(layout: Layout, name: str, summary: dict[str, Any]) -> None:
 
     write_json(layout.summary_of(name), summary)
     print(analyses()[name].describe(summary))
+
+
+def advance_section(
+    task_of: Callable[[Study, str], Task], name: str, layout: Layout, number: str | None = None
+) -> None:
+    """Do one job of such an analysis, and conclude it after the last."""
+    if analysis := task_of(Study.frozen(Spec.read(layout)), name).advance(layout, number):
+        conclude(layout, name, analysis.summary)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cardiuq.config.document import locating
+from cardiuq.config.observations import observations_of
 from cardiuq.config.posterior import CalibrationSection, PredictionSection
 from cardiuq.config.validation import validate
 from cardiuq.config.variants import Variant
@@ -31,12 +32,6 @@ if TYPE_CHECKING:
 CALIBRATION, PREDICTION, COMPARISON = "calibration", "prediction", "comparison"
 COSTLY_PREDICTION_RUNS = 150
 NUMERICAL_RUNS = {"cell": 16, "clamp": 16, "tissue": 1}
-
-
-def observations_of(entries: Mapping[str, Any]) -> Observations | None:
-    return (
-        Observations.from_entries({name: dict(each) for name, each in entries.items()}) if entries else None
-    )
 
 
 @dataclass(frozen=True)

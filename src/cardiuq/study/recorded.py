@@ -7,10 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cardiuq.config.document import locating
+from cardiuq.config.observations import observations_of
 from cardiuq.core.errors import InputError
-from cardiuq.store.layout import Layout
-from cardiuq.store.spec import Spec
-from cardiuq.study.loops import CODE, Task, conclude, is_costly
+from cardiuq.study.loops import CODE, Task, advance_section, is_costly
 from cardiuq.study.study import Study
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ IDENTIFIABILITY, PROTOCOL_DESIGN = "identifiability", "protocol_design"
 def sources_of(study: Study, simulator: Any = None) -> dict[str, Source]:
     """Return every recording by its protocol's name, and any observations as one more."""
     from cardiuq.calibrate.identify.data import OBSERVATIONS, Scalars, Source
-    from cardiuq.study.posterior import observations_of
 
     _require_determinism(study)
     tracers = getattr(study.simulator, "tracers", {})
@@ -58,7 +56,7 @@ def _identifiability(study: Study) -> Task:
     def work(simulator: Any, journal: Any) -> Analysis:
         return identify(study.space, sources_of(study, simulator), settings, seed=seed, journal=journal)
 
-    return _task(IDENTIFIABILITY, study, work, searches * settings.max_runs)
+    return Task.of_section(IDENTIFIABILITY, "identifiability", study, work, searches * settings.max_runs)
 
 
 def _protocol_design(study: Study) -> Task:
@@ -76,11 +74,9 @@ def _protocol_design(study: Study) -> Task:
         return design(study.space, tracers, settings, is_clamp=is_clamp, seed=seed, journal=journal)
 
     trials = 4 * len(tracers) + (plan.settings.trials if plan else 0)
-    return _task(PROTOCOL_DESIGN, study, work, trials * settings.draws * (len(study.space) + 1))
-
-
-def _task(name: str, *rest: Any) -> Task:
-    return Task(name.replace("_", " "), (name,), name, f"{name}.nc", *rest)
+    return Task.of_section(
+        PROTOCOL_DESIGN, "protocol design", study, work, trials * settings.draws * (len(study.space) + 1)
+    )
 
 
 def task_of(study: Study, name: str) -> Task:
@@ -101,11 +97,7 @@ def _draft(stage: str, draft: Draft) -> None:
     task_of(draft.study, name).draft(draft, None, stage, summary=[draft.layout.summary_of(name)])
 
 
-def _advance(name: str, layout: Layout) -> None:
-    if analysis := task_of(Study.frozen(Spec.read(layout)), name).advance(layout):
-        conclude(layout, name, analysis.summary)
-
-
+_advance = partial(advance_section, task_of)
 draft_identifiability, identify = partial(_draft, "identify"), partial(_advance, IDENTIFIABILITY)
 draft_protocol_design, design_protocol = (
     partial(_draft, "design_protocol"),

@@ -19,7 +19,7 @@ from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, under
 from cardiuq.core.files import digest, file_digest
 from cardiuq.core.launcher import available_cores
-from cardiuq.core.runs import OK, Runs, Trace
+from cardiuq.core.runs import OK, Runs, Trace, as_points
 from cardiuq.geometry.build import geometry_sources
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.bench import Bench, Setting
@@ -139,9 +139,7 @@ class TissueSimulator:
 
     def run(self, points: FloatArray, *, spare: bool = False) -> Runs:
         """Simulate (n_runs, n_parameters) points; see `cardiuq.core.runs.Simulator`."""
-        points = np.asarray(points, dtype=float)
-        if points.ndim != 2 or points.shape[1] != len(self.parameters):
-            raise ValueError(f"Need points of shape (n_runs, {len(self.parameters)}); got {points.shape}.")
+        points = as_points(points, len(self.parameters))
         answers = [self._ask("measure", point=point.tolist(), spare=spare) for point in points]
         names = tuple(dict.fromkeys([*self.outputs, *(name for each in answers for name in each["values"])]))
         values = [[each["values"].get(name, np.nan) for name in names] for each in answers]

@@ -62,6 +62,17 @@ def calibrate(
         return job.of_simulator(as_simulator(model, space, observations.outputs), observations, runs)
 
 
+def needing_outputs(settings: CalibrationSettings) -> str | None:
+    """Return the first key whose setting a ready log likelihood cannot serve."""
+    needs = {
+        "method": settings.method not in ("mcmc", "optimise"),
+        "likelihood": settings.likelihood != LikelihoodSettings(power=settings.likelihood.power),
+        "discrepancy": settings.discrepancy,
+        "emulator": settings.emulator,
+    }
+    return next((key for key, needed in needs.items() if needed), None)
+
+
 def check(
     settings: CalibrationSettings,
     space: ParameterSpace,
@@ -108,8 +119,7 @@ class _Job:
 
     def of_likelihood(self, model: LogLikelihood) -> Analysis:
         settings, power = self.settings, self.settings.likelihood.power
-        plain = settings.likelihood == LikelihoodSettings(power=power) and not settings.discrepancy
-        if settings.method not in ("mcmc", "optimise") or settings.emulator or not plain:
+        if needing_outputs(settings):
             raise InputError(
                 "A ready log likelihood or misfit has no outputs, so it takes mcmc or optimise, with no "
                 "emulator, discrepancy or observation model but `power`. Otherwise give a simulator and "

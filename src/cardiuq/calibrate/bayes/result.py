@@ -32,11 +32,6 @@ class Analysis:
                     variable.attrs.setdefault("units", units.get(str(name), "1" if counts else "unknown"))
         return cls(groups, _plain(summary))
 
-    @classmethod
-    def from_tree(cls, tree: xr.DataTree) -> Analysis:
-        groups = {name: node.to_dataset().load() for name, node in tree.children.items()}
-        return cls(groups, json.loads(tree.attrs["summary"]))
-
     def tree(self) -> xr.DataTree:
         """Return the groups as ArviZ lays them out, with the summary in the root's attributes."""
         return xr.DataTree.from_dict(

@@ -12,7 +12,7 @@ import xarray as xr
 
 from cardiuq.calibrate.bayes.driver import Journal, State, once
 from cardiuq.calibrate.bayes.result import Analysis
-from cardiuq.calibrate.identify.data import OBSERVATIONS, Data, Source
+from cardiuq.calibrate.identify.data import Data, Source
 from cardiuq.calibrate.identify.fits import fit_from_starts
 from cardiuq.calibrate.identify.information import Information, in_words, sizes_of
 from cardiuq.calibrate.identify.profiles import DROP_95, interval, profile, reach
@@ -63,8 +63,7 @@ def identify(
     for label, data in sets_of(settings, space, sources).items():
         checks = _Checks(label, data, settings, seed, journal or Journal())
         groups[label], sets[label] = checks.dataset(), checks.summary()
-        traces = {name: each for name, each in sources.items() if name != OBSERVATIONS}
-        shown, sets[label]["traces"] = set_against(traces, space.from_scaled(checks.good), data.sources)
+        shown, sets[label]["traces"] = set_against(sources, space.from_scaled(checks.good), data.sources)
         groups |= {f"{label}.{name}": dataset for name, dataset in shown.items()}
         notes += [f"With {label}: {note}" if settings.compare else note for note in _notes(sets[label])]
     return Analysis.of(groups, {"sets": sets, "notes": notes}, {})
@@ -103,8 +102,12 @@ class _Checks:
         return self.fits["x"][heights >= heights[0] - chi2.ppf(0.95, len(self.best)) / 2]
 
     @cached_property
+    def _finer(self) -> Data:
+        return self.data.finer()
+
+    @cached_property
     def information(self) -> Information:
-        return Information.at(self.data.finer(), self.best, self.step)
+        return Information.at(self._finer, self.best, self.step)
 
     @cached_property
     def profiles(self) -> FloatArray:
@@ -160,7 +163,7 @@ class _Checks:
         moves = np.minimum(errors, 0.01)[:, None] * directions
         x = np.clip(np.vstack([self.best, self.best + moves, self.best - moves]), *self._reach)
         points = self.data.space.from_scaled(x)
-        change = self.data.finer().of_points(points) - self.data.of_points(points)
+        change = self._finer.of_points(points) - self.data.of_points(points)
         return float(np.nanmax(np.abs(change - change[0]))) if np.isfinite(change[0]) else np.inf
 
     def summary(self) -> dict[str, Any]:

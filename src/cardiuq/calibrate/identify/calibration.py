@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cardiuq.calibrate.bayes.calibration import calibrate
+from cardiuq.calibrate.bayes.calibration import calibrate, needing_outputs
 from cardiuq.calibrate.bayes.driver import Journal, State, once
 from cardiuq.calibrate.bayes.forward import LogLikelihood
 from cardiuq.calibrate.bayes.result import Analysis
-from cardiuq.calibrate.bayes.settings import CalibrationSettings, LikelihoodSettings
-from cardiuq.calibrate.identify.data import OBSERVATIONS, Data, Source
+from cardiuq.calibrate.bayes.settings import CalibrationSettings
+from cardiuq.calibrate.identify.data import Data, Source
 from cardiuq.calibrate.identify.fits import fit_from_starts
 from cardiuq.calibrate.identify.traces import residual_notes, set_against
 from cardiuq.core.errors import InputError
@@ -24,19 +24,12 @@ _STARTS, _GUIDING_DRAWS = 12, 2000
 
 
 def check(settings: CalibrationSettings) -> None:
-    plain = LikelihoodSettings(power=settings.likelihood.power)
-    for key, suits in {
-        "method": settings.method in ("mcmc", "optimise"),
-        "likelihood": settings.likelihood == plain,
-        "discrepancy": not settings.discrepancy,
-        "emulator": not settings.emulator,
-    }.items():
-        if not suits:
-            raise InputError(
-                "A recording is fitted by mcmc or optimise on the simulator itself, with the `sd` and "
-                "`correlation` that it states, and any `likelihood.power`. Remove this.",
-                key=(key,),
-            )
+    if key := needing_outputs(settings):
+        raise InputError(
+            "A recording is fitted by mcmc or optimise on the simulator itself, with the `sd` and "
+            "`correlation` that it states, and any `likelihood.power`. Remove this.",
+            key=(key,),
+        )
 
 
 @one_thread()
@@ -63,8 +56,7 @@ def calibrate_to_traces(
     draws = found.draws(space.names)
     best = found.groups["sample_stats"]["lp"].values.argmax() if len(draws) > 1 else 0
     points = np.vstack([draws[best], stream(seed, "shown").permutation(draws)[: min(len(draws) - 1, 49)]])
-    traces = {name: each for name, each in sources.items() if name != OBSERVATIONS}
-    groups, figures = set_against(traces, points, data.sources)
+    groups, figures = set_against(sources, points, data.sources)
     summary: dict[str, Any] = found.summary | {"fit": {}, "discrepancy": {}, "traces": figures}
     summary["notes"] = [note for note in summary["notes"] if "of the runs failed" not in note]
     summary["notes"] += residual_notes(figures) if settings.method == "mcmc" else []

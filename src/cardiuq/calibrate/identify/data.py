@@ -39,7 +39,7 @@ class Scalars:
 
     simulator: Simulator
     observations: Observations
-    refined: Callable[[], Simulator] | None = None
+    refined: Callable[[], Simulator]
     unit: str = "sd"
 
     @property
@@ -58,7 +58,7 @@ class Scalars:
         return recorded.sums(self.signals(points))
 
     def finer(self) -> Scalars:
-        return replace(self, simulator=self.refined()) if self.refined else self
+        return replace(self, simulator=self.refined())
 
 
 @dataclass(frozen=True, eq=False)

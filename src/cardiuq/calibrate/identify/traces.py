@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cardiuq.calibrate.identify.data import Source
+from cardiuq.calibrate.identify.data import OBSERVATIONS, Source
 from cardiuq.core.arrays import FloatArray
 
 _MOST_SHOWN, _MOST_POINTS = 4000, 50
@@ -20,6 +20,8 @@ def set_against(
     """Return each protocol's traces, thinned, and its figures. The first point is the best."""
     groups, figures, points = {}, {}, points[:_MOST_POINTS]
     for name, source in sources.items():
+        if name == OBSERVATIONS:
+            continue
         tracer, recorded = source.tracer, source.recorded
         shown, unit = slice(None, None, -(-len(tracer.time_ms) // _MOST_SHOWN)), {"units": tracer.unit}
         simulated = np.array([tracer.signals(point[None])[0, shown] for point in points])

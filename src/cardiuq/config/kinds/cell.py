@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -64,6 +64,14 @@ def check_uses(parameters: Mapping[str, ModelParameter], protocols: Mapping[str,
             raise InputError(ONE_TARGET, key=("parameters", name))
 
 
+def targets_of(parameters: Mapping[str, ModelParameter], traces: Container[str]) -> dict[str, Target]:
+    """Return what each parameter does. None may have the name of a trace."""
+    for name in parameters:
+        if name in traces:
+            raise InputError(f"{name!r} is the name of a trace. Choose another.", key=("parameters", name))
+    return {name: parameter.target() for name, parameter in parameters.items()}
+
+
 def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> StudySimulator:
     from cardiuq.cell.simulator import CellSimulator
 
@@ -74,10 +82,7 @@ def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> S
     ]
     if len(protocols) > 1:
         traces = [f"{protocol}.{name}" for protocol in protocols for name in traces]
-    for name in study.parameters:
-        if name in traces:
-            raise InputError(f"{name!r} is the name of a trace. Choose another.", key=("parameters", name))
-    targets = {name: parameter.target() for name, parameter in study.parameters.items()}
+    targets = targets_of(study.parameters, traces)
     return CellSimulator(study.simulator, targets, study.wanted_outputs(), folder, study.seed)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cardiuq.clamp.settings import ClampSettings
 from cardiuq.config.kinds import Kind, StudySimulator
-from cardiuq.config.kinds.cell import ModelParameter, check_uses
+from cardiuq.config.kinds.cell import ModelParameter, check_uses, targets_of
 from cardiuq.config.schema import StudySettings
 from cardiuq.config.validation import validate
 from cardiuq.core.errors import InputError, under
@@ -43,10 +43,8 @@ def complete(content: dict[str, Any], folder: Path) -> None:
 def build(study: StudySettings[ClampSettings, ModelParameter], folder: Path) -> StudySimulator:
     from cardiuq.clamp.simulator import ClampSimulator
 
-    for name in study.parameters:
-        if name.rpartition(".")[2] == "current":
-            raise InputError(f"{name!r} is the name of a trace. Choose another.", key=("parameters", name))
-    targets = {name: parameter.target() for name, parameter in study.parameters.items()}
+    traces = [name for name in study.parameters if name.rpartition(".")[2] == "current"]
+    targets = targets_of(study.parameters, traces)
     return ClampSimulator(study.simulator, targets, study.wanted_outputs(), folder, study.seed)
 
 
