@@ -19,9 +19,11 @@ def find_study(study: Path | str) -> Path:
 
 
 def find_profile(profile: str) -> str:
-    """Return the folder of that name here, or else the shipped profile, or else the name for Snakemake."""
+    """Return the profile of that name here, or else the shipped profile, or else the name for Snakemake."""
     shipped = bundle_folder() / "profiles" / profile
-    return str(shipped) if shipped.is_dir() and not Path(profile).exists() else profile
+    # A folder called slurm may hold only logs. These are the names that Snakemake seeks in a profile.
+    is_own = any(any(Path(profile).glob(f"{stem}*.yaml")) for stem in ("config", "profile"))
+    return str(shipped) if shipped.is_dir() and not is_own else profile
 
 
 def copy_profile(profile: str) -> Path:
