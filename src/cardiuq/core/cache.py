@@ -1,6 +1,7 @@
-"""The folder for what can always be rebuilt: parsed models and machine code."""
+"""The folder for what can always be rebuilt: parsed models, machine code, meshes and their modes."""
 
 import atexit
+import io
 import os
 import shutil
 import tempfile
@@ -8,10 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
 from cardiuq.core.files import digest, replacing
+
+_MAKERS = ("compiler", "cell", "geometry", "fields")
 
 
 @cache
@@ -31,7 +35,7 @@ def cache_folder() -> Path:
 def engine_digest() -> str:
     """Identify the code that makes cached files, so that none outlives it."""
     package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("compiler/*.py"), *package.glob("cell/*.py")])
+    sources = sorted(path for name in _MAKERS for path in package.glob(f"{name}/*.py"))
     return digest(b"".join(source.read_bytes() for source in sources))
 
 
@@ -47,3 +51,15 @@ def cached(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
     with suppress(OSError), replacing(path) as scratch:
         scratch.write_bytes(digest(content).encode() + b"\n" + content)
     return content
+
+
+def cached_arrays(kind: str, key: list[Any], make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Likewise, for arrays by name. The key may hold arrays too."""
+    import numpy as np
+
+    def packed() -> bytes:
+        np.savez(file := io.BytesIO(), allow_pickle=False, **make())
+        return file.getvalue()
+
+    plain = [digest(each.tobytes()) if isinstance(each, np.ndarray) else each for each in key]
+    return dict(np.load(io.BytesIO(cached(kind, plain, packed))))

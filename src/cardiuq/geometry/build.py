@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.tables import read_table
 from cardiuq.geometry.grid import Grid
-from cardiuq.geometry.mesh import Mesh
-from cardiuq.geometry.mesh_files import mesh_sources, read_mesh
+from cardiuq.geometry.mesh import Mesh, triangles_of
+from cardiuq.geometry.mesh_files import mesh_sources, read_archive, read_mesh
 from cardiuq.geometry.settings import Ellipsoid, FibreAngle, GeometrySettings
 
 Geometry = Grid | Mesh
@@ -29,22 +30,43 @@ def geometry_sources(settings: GeometrySettings, folder: Path) -> list[Path]:
     return named + (mesh_sources(folder / Path(settings.mesh).expanduser()) if settings.mesh else [])
 
 
-def build_geometry(settings: GeometrySettings, folder: Path = Path()) -> Geometry:
-    """Return the geometry. Paths are relative to `folder`, and the keys of errors to the section."""
-    # Shapes given by a formula are made at the fine spacing, unless files hold data for the coarse one.
-    direct = settings.refine if (settings.box or settings.ellipsoid) and not settings.data else 0
+def build_geometry(
+    settings: GeometrySettings, folder: Path = Path(), enrich: Callable[[Geometry], Geometry] | None = None
+) -> Geometry:
+    """Return the geometry. Paths are relative to `folder`, and the keys of errors to the section.
+
+    `enrich` sees it before its spacing is changed, so that every spacing inherits the same data.
+    """
+    # Shapes given by a formula are made at the fine spacing, unless there are data for the coarse one.
+    direct = settings.refine if (settings.box or settings.ellipsoid) and not (settings.data or enrich) else 0
     geometry = _shape(settings, folder, (settings.dx or 0) / 2**direct)
     for name, file in settings.data.items():
         with under("data", name):
             geometry = _with_data(geometry, name, folder / Path(file).expanduser())
     with under("fibres"):
         geometry = replace(geometry, fibres=_fibres(geometry, settings))
+    geometry = enrich(geometry) if enrich else geometry
+    if isinstance(geometry, Mesh) and (settings.coarsen > 1 or (settings.mesh and settings.dx)):
+        from cardiuq.geometry.remesh import remeshed
+
+        with under("coarsen" if settings.coarsen > 1 else "dx"):
+            geometry = remeshed(geometry, (settings.dx or geometry.spacing) * settings.coarsen)
     for _ in range(settings.refine - direct):
         with under("refine"):
             counts = geometry.shape if isinstance(geometry, Grid) else (geometry.n_nodes, 1)
             _require_size(math.prod(2 * count for count in counts))
         geometry = geometry.refined()
     return geometry
+
+
+def as_mesh(geometry: Geometry) -> Mesh:
+    """Return a mesh as it is, and a sheet as triangles on the same nodes."""
+    if isinstance(geometry, Mesh):
+        return geometry
+    mesh = Mesh(geometry.points, triangles_of(geometry.faces())) if geometry.dimension == 2 else None
+    if mesh is None or not mesh.masses.all():
+        raise InputError("This needs a surface: a mesh, or a sheet that is nowhere only one node wide.")
+    return mesh
 
 
 def describe_geometry(geometry: Geometry) -> str:
@@ -61,6 +83,11 @@ def _shape(settings: GeometrySettings, folder: Path, dx: float) -> Geometry:
         with under("mask"):
             return _voxels(folder / Path(settings.mask).expanduser(), dx)
     with under("dx"):
+        if settings.atrium is not None:
+            from cardiuq.geometry.atrium import SPHERE_MM2, generated_atrium
+            from cardiuq.geometry.remesh import nodes_at_spacing
+
+            return generated_atrium(settings.atrium, nodes_at_spacing(SPHERE_MM2, dx))
         return _shell(settings.ellipsoid, dx) if settings.ellipsoid else _box(settings.box or [], dx)
 
 
@@ -121,9 +148,19 @@ def _read_array(path: Path) -> np.ndarray:
     return np.array(array)
 
 
+def _read_data(name: str, path: Path) -> np.ndarray:
+    if path.suffix.lower() == ".npy":
+        return _read_array(path)
+    if path.suffix.lower() != ".npz":
+        return read_table(path, [name]).numbers(name, missing=np.nan)
+    arrays = {key: values for key, values in read_archive(path).items() if values.dtype.kind in "biuf"}
+    if name not in arrays:
+        raise InputError(f"{path} has no numbers called {name!r}. It has {', '.join(arrays) or 'none'}.")
+    return arrays[name]
+
+
 def _with_data(geometry: Geometry, name: str, path: Path) -> Geometry:
-    is_array = path.suffix.lower() == ".npy"
-    values = _read_array(path) if is_array else read_table(path, [name]).numbers(name, missing=np.nan)
+    values = _read_data(name, path)
     values, rows = values.astype(float), len(np.atleast_1d(values))
     if isinstance(geometry, Grid):
         if values.shape in (geometry.shape, (*geometry.shape, 3)):

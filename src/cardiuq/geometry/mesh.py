@@ -11,6 +11,8 @@ import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 
+UAC = "uac"
+"""The name of the data that are universal atrial coordinates."""
 _SIDES = [(0, 1), (1, 2), (2, 0)]
 
 
@@ -52,6 +54,28 @@ class Mesh:
     def areas(self) -> FloatArray:
         return np.linalg.norm(self._normals, axis=1) / 2
 
+    @cached_property
+    def masses(self) -> FloatArray:
+        """The area that each node stands for."""
+        return self._sum_at_nodes(self.areas / 3)
+
+    @cached_property
+    def slopes(self) -> Any:
+        """The sparse matrix from values at nodes to each triangle's gradient, (3 n_triangles, n_nodes)."""
+        from scipy.sparse import csr_array
+
+        corners = self.points[self.triangles]
+        opposite = np.roll(corners, 1, axis=1) - np.roll(corners, -1, axis=1)
+        parts = np.cross(self._normals[:, None], opposite) / (2 * self.areas[:, None, None]) ** 2
+        columns, starts = np.repeat(self.triangles, 3, axis=0).ravel(), np.arange(0, parts.size + 1, 3)
+        shape = (self.triangles.size, self.n_nodes)
+        return csr_array((parts.transpose(0, 2, 1).ravel(), columns, starts), shape=shape)
+
+    @cached_property
+    def on_rim(self) -> BoolArray:
+        """Which nodes lie on the edge of an opening."""
+        return np.isin(np.arange(self.n_nodes), rim_edges(self.triangles))
+
     @property
     def edges(self) -> IntArray:
         """Each edge once, (n_edges, 2)."""
@@ -76,17 +100,14 @@ class Mesh:
 
     def gradient(self, values: FloatArray) -> FloatArray:
         """Return (n_nodes, 3): the mean gradient of the linear interpolant around each node."""
-        corners = self.points[self.triangles]
-        opposite = np.roll(corners, 1, axis=1) - np.roll(corners, -1, axis=1)
-        turned = np.einsum("tc,tcx->tx", values[self.triangles], opposite)
-        gradients = np.cross(self._normals, turned) / (2 * self.areas[:, None]) ** 2
+        gradients = (self.slopes @ values).reshape(-1, 3)
         return np.column_stack([self.to_nodes(component) for component in gradients.T])
 
     def shortest_path(self, start: int, end: int) -> IntArray | None:
         """Return the nodes of the shortest path along edges, or None if there is none."""
         from scipy.sparse.csgraph import dijkstra
 
-        _, previous = dijkstra(self._graph, directed=False, indices=end, return_predecessors=True)
+        _, previous = dijkstra(self.graph, directed=False, indices=end, return_predecessors=True)
         path = [start]
         while path[-1] != end and path[-1] >= 0:
             path.append(previous[path[-1]])
@@ -103,7 +124,23 @@ class Mesh:
         """Return a label for each node, which those joined to it share."""
         from scipy.sparse.csgraph import connected_components
 
-        return connected_components(self._graph, directed=False)[1]
+        return connected_components(self.graph, directed=False)[1]
+
+    def with_collars(self, heights: FloatArray) -> Mesh:
+        """Return the surface with a tube on each rim, ringed at these heights. The nodes keep their numbers."""
+        edges, labels = rims(self.triangles)
+        points, triangles = [self.points], [self.triangles]
+        for label in np.unique(labels):
+            nodes, ends = np.unique(edges[labels == label], return_inverse=True)
+            axis = np.linalg.eigh(np.cov(self.points[nodes].T))[1][:, 0]
+            for height in heights:
+                ring = sum(map(len, points)) + np.arange(len(nodes))
+                points.append(self.points[np.unique(edges[labels == label])] + height * axis)
+                (a, b), (c, d) = nodes[ends].T, ring[ends].T
+                triangles += [np.column_stack([a, b, d]), np.column_stack([a, d, c])]
+                nodes = ring
+        whole = Mesh(np.concatenate(points), np.concatenate(triangles))
+        return Mesh(whole.points, whole.triangles[whole.areas > 1e-9 * self.areas.mean()])
 
     def refined(self) -> Mesh:
         """Cut each triangle into four. The nodes keep their numbers, and new ones follow."""
@@ -111,9 +148,13 @@ class Mesh:
         (a, b, c), (ab, bc, ca) = self.triangles.T, self.n_nodes + of_triangle.T
         quarters = np.array([(a, ab, ca), (ab, b, bc), (ca, bc, c), (ab, bc, ca)])
 
-        def at_nodes(values: np.ndarray) -> np.ndarray:
-            are_labels = np.array_equal(values, np.round(values.astype(float)), equal_nan=True)
-            return np.concatenate([values, values[edges[:, 0]] if are_labels else values[edges].mean(axis=1)])
+        def at_nodes(name: str, values: np.ndarray) -> np.ndarray:
+            if np.array_equal(values, np.round(values.astype(float)), equal_nan=True):  # They are labels.
+                return np.concatenate([values, values[edges[:, 0]]])
+            middles = values[edges].mean(axis=1)
+            if name.lower() == UAC and values.ndim == 2:
+                middles = np.where(across_seam(values, edges)[:, None], values[edges[:, 0]], middles)
+            return np.concatenate([values, middles])
 
         def in_quarters(values: np.ndarray) -> np.ndarray:
             return np.repeat(values, 4, axis=0)
@@ -121,14 +162,15 @@ class Mesh:
         return Mesh(
             np.concatenate([self.points, self.points[edges].mean(axis=1)]),
             quarters.transpose(2, 0, 1).reshape(-1, 3),
-            {name: at_nodes(values) for name, values in self.point_data.items()},
+            {name: at_nodes(name, values) for name, values in self.point_data.items()},
             {name: in_quarters(values) for name, values in self.cell_data.items()},
             in_quarters(self.fibres) if self.fibres is not None and self.fibres.ndim == 2 else self.fibres,
             self.file_nodes,
         )
 
     @cached_property
-    def _graph(self) -> Any:
+    def graph(self) -> Any:
+        """The sparse matrix of the edges' lengths, each edge once."""
         from scipy.sparse import csr_array
 
         a, b = self.edges.T
@@ -148,6 +190,34 @@ class Mesh:
 
     def _sum_at_nodes(self, values: FloatArray) -> FloatArray:
         return np.bincount(self.triangles.ravel(), np.repeat(values, 3), self.n_nodes).astype(float)
+
+
+def across_seam(uac: FloatArray, cells: IntArray) -> BoolArray:
+    """Mark the edges or triangles in which atrial coordinates jump, from the posterior wall to the anterior."""
+    spans = np.ptp(uac[cells], axis=1).max(axis=1)
+    return spans > 8 * np.median(spans)
+
+
+def triangles_of(faces: IntArray) -> IntArray:
+    """Cut faces of four corners in two."""
+    return faces if faces.shape[1] == 3 else np.concatenate([faces[:, :3], faces[:, [0, 2, 3]]])
+
+
+def rim_edges(faces: IntArray) -> IntArray:
+    """Return the edges, (n, 2), that only one face has."""
+    size, after = faces.max(initial=0) + 1, np.roll(faces, -1, axis=1)
+    codes, counts = np.unique(np.minimum(faces, after) * size + np.maximum(faces, after), return_counts=True)
+    return np.column_stack(np.divmod(codes[counts == 1], size))
+
+
+def rims(faces: IntArray) -> tuple[IntArray, IntArray]:
+    """Return the rims' edges, and for each the number of its rim, from 0."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    edges, size = rim_edges(faces), faces.max(initial=0) + 1
+    labels = connected_components(coo_array((np.ones(len(edges)), edges.T), (size, size)), False)[1]
+    return edges, np.unique(labels[edges[:, 0]], return_inverse=True)[1]
 
 
 def tidy_mesh(

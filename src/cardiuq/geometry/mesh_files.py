@@ -36,6 +36,8 @@ class _Content:
     sizes: IntArray
     point_data: dict[str, np.ndarray] = field(default_factory=dict)
     cell_data: dict[str, np.ndarray] = field(default_factory=dict)
+    unit: str | None = None
+    """If the file states it."""
 
 
 def mesh_sources(path: Path) -> list[Path]:
@@ -60,6 +62,7 @@ def read_mesh(path: Path | str, unit: str | None = None) -> Mesh:
             raise InputError(f"{source} is larger than the limit for a mesh, {MAX_FILE_BYTES // 10**9} GB.")
     is_carp = len(sources) > 1
     content = _read_carp(*sources) if is_carp else _read_single(path)
+    unit = unit or content.unit
     mesh = _triangulated(path, content, MM_PER_UNIT[unit or ("um" if is_carp else "mm")])
     size, (least, most) = np.ptp(mesh.points, axis=0).max(), _POSSIBLE_MM if unit else _LIKELY_MM
     if not least <= size <= most:
@@ -107,22 +110,30 @@ def _read_single(path: Path) -> _Content:
     return _read_polydata(path) if is_polydata else _read_with_meshio(path)
 
 
-def _read_arrays(path: Path) -> _Content:
-    """Any array besides `points` and `triangles` is data, of whichever of those it has a row for."""
+def read_archive(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             assert archive.zip is not None
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_FILE_BYTES // 10**9} GB")
-            arrays = {name: np.atleast_1d(values) for name, values in archive.items()}
+            return {name: np.atleast_1d(values) for name, values in archive.items()}
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise _damaged(path, str(error)) from None
-    points, triangles = (arrays.pop(name, np.empty(0)) for name in ("points", "triangles"))
+
+
+def _read_arrays(path: Path) -> _Content:
+    """Any array besides the points and `triangles` is data, of whichever of those it has a row for."""
+    arrays = read_archive(path)
+    unit = next((unit for unit in MM_PER_UNIT if f"points_{unit}" in arrays), None)
+    names = ("points" if "points" in arrays else f"points_{unit}", "triangles")
+    points, triangles = (arrays.pop(name, np.empty(0)) for name in names)
     are_points = points.shape[1:] in ((2,), (3,)) and points.dtype.kind in "iuf"
     if not (are_points and triangles.shape[1:] == (3,) and triangles.dtype.kind in "iu"):
         raise InputError(f"{path} needs the arrays `points`, (n, 3), and `triangles`, (m, 3) whole numbers.")
     of_faces = {name: values for name, values in arrays.items() if len(values) != len(points)}
-    return _Content(points, triangles.ravel(), np.full(len(triangles), 3), arrays, of_faces)
+    return _Content(points, triangles.ravel(), np.full(len(triangles), 3), arrays, of_faces, unit)
 
 
 def _read_with_meshio(path: Path) -> _Content:

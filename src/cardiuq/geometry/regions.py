@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.geometry.build import Geometry
-from cardiuq.geometry.mesh import Mesh
-from cardiuq.geometry.settings import FieldSettings, Line, Selection
+from cardiuq.geometry.mesh import UAC, Mesh, across_seam
+from cardiuq.geometry.settings import Atrial, FieldSettings, Line, Position, Selection
 
 _AXES = ("x", "y", "z")
 _OFF_SURFACE_MM = 2.0
@@ -30,7 +31,9 @@ def select(geometry: Geometry, selection: Selection, *, seal: bool = False) -> B
         for axis, (low, high) in enumerate(np.sort(selection.box, axis=0).T):
             chosen &= geometry.evaluate(partial(_within, axis, low - slack, high + slack))
     if sphere := selection.sphere:
-        chosen &= squared_distance(geometry, sphere.centre) <= (sphere.radius + slack) ** 2
+        with under("sphere", "centre"):
+            centre = in_mm(geometry, sphere.centre)
+        chosen &= squared_distance(geometry, centre) <= (sphere.radius + slack) ** 2
     if selection.line:
         with under("line"):
             chosen &= _along(geometry, selection.line)
@@ -46,8 +49,33 @@ def select(geometry: Geometry, selection: Selection, *, seal: bool = False) -> B
     return chosen
 
 
-def nearest_node(geometry: Geometry, point: Sequence[float]) -> int:
+def atrial_coordinates(geometry: Geometry) -> FloatArray:
+    uac = next((values for name, values in geometry.point_data.items() if name.lower() == UAC), np.empty(0))
+    if not isinstance(geometry, Mesh) or uac.shape[1:] not in ((2,), (3,)) or not np.isfinite(uac).all():
+        raise InputError(
+            f"This needs a mesh with two atrial coordinates for each point, as the data `{UAC}`. Load them "
+            f"with `data: {{{UAC}: FILE}}`."
+        )
+    return uac[:, :2]
+
+
+def at_coordinates(geometry: Geometry, wanted: FloatArray) -> Any:
+    """Return the matrix that takes values at the nodes to (n, 2) atrial coordinates."""
+    from cardiuq.geometry.locate import interpolation
+
+    uac, triangles = atrial_coordinates(geometry), geometry.faces()
+    return interpolation(uac, triangles[~across_seam(uac, triangles)], wanted)
+
+
+def in_mm(geometry: Geometry, position: Position | Sequence[float]) -> list[float]:
+    if isinstance(position, Atrial):
+        return (at_coordinates(geometry, np.array([position.uac])) @ geometry.points)[0].tolist()
+    return list(position)
+
+
+def nearest_node(geometry: Geometry, position: Position | Sequence[float]) -> int:
     """Return the node at a point of the geometry."""
+    point = in_mm(geometry, position)
     if len(point) < geometry.dimension:
         raise InputError(f"A point here needs {geometry.dimension} coordinates; found {len(point)}.")
     squares = squared_distance(geometry, [*point, 0, 0][:3])
@@ -150,9 +178,10 @@ def _along(geometry: Geometry, line: Line) -> BoolArray:
     if isinstance(geometry, Mesh):
         return _along_edges(geometry, line)
     # No two neighbours, diagonal ones included, can then lie on opposite sides and both be spared.
-    radius = max(line.width / 2, geometry.dx * np.sqrt(len(line.points[0])) / 2) * (1 + 1e-6)
+    points = np.array([in_mm(geometry, point) for point in line.points])
+    radius = max(line.width / 2, geometry.dx * np.sqrt(points.shape[1]) / 2) * (1 + 1e-6)
     chosen = np.zeros(geometry.n_nodes, dtype=bool)
-    for start, end in pairwise(np.array(line.points)):
+    for start, end in pairwise(points):
         chosen |= geometry.evaluate(partial(_squared_distance_to_segment, start, end)) <= radius**2
     return chosen
 

@@ -15,6 +15,16 @@ Unit = Literal["um", "mm", "cm", "m"]
 MM_PER_UNIT = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3}
 
 
+class Atrial(Settings):
+    """A point of a mesh that has the data `uac`. In an opening, it is the nearest point of the rim."""
+
+    uac: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=2, max_length=2)]
+    """Universal atrial coordinates."""
+
+
+Position = Point | Atrial
+
+
 class Ellipsoid(Settings):
     """A shell about the origin, with its apex at the lowest z."""
 
@@ -39,7 +49,7 @@ class FibreAngle(Settings):
 
 
 class GeometrySettings(Settings):
-    """Exactly one of `box`, `ellipsoid`, `mask` and `mesh`."""
+    """Exactly one of `box`, `ellipsoid`, `mask`, `mesh` and `atrium`."""
 
     box: Annotated[list[Length], Field(min_length=1, max_length=3)] | None = None
     """The lengths of a cable, sheet or slab, which has a corner at the origin."""
@@ -48,39 +58,47 @@ class GeometrySettings(Settings):
     """A .npy file of voxels, which is not zero where there is tissue."""
     mesh: str | None = None
     """A file of triangles."""
+    atrium: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    """The number of a generated surface that resembles a left atrium."""
     dx: Length | None = None
-    """The spacing of a grid's nodes."""
+    """The spacing of the nodes. A mesh is remeshed to it, and by default keeps its own."""
     unit: Unit | None = None
     """The unit of a mesh file; by default um for CARP and otherwise mm."""
     refine: Annotated[int, Field(ge=0, le=6)] = 0
     """How many times every edge is halved."""
+    coarsen: Annotated[float, Field(ge=1, le=20)] = 1
+    """A factor on a mesh's spacing, for a cheap level of the same tissue."""
     fibres: Point | FibreAngle | str | None = None
     """A direction, an angle, or the name of data."""
     data: dict[str, str] = Field(default_factory=dict, max_length=1000)
-    """Further data by name: .npy files, or tables with a column of that name."""
+    """Further data by name: .npy files, or .npz files or tables with an array or a column of that name."""
 
     @model_validator(mode="after")
     def _is_one_shape(self) -> Self:
-        if sum(shape is not None for shape in (self.box, self.ellipsoid, self.mask, self.mesh)) != 1:
-            raise ValueError("Give exactly one of box, ellipsoid, mask and mesh.")
+        if sum(each is not None for each in (self.box, self.ellipsoid, self.mask, self.mesh, self.atrium)) != 1:
+            raise ValueError("Give exactly one of box, ellipsoid, mask, mesh and atrium.")
         if self.mesh is None and self.dx is None:
-            raise ValueError("A grid needs `dx`, the spacing of its nodes in mm. Add it.")
-        if self.mesh is not None and self.dx is not None:
-            raise ValueError("A mesh has its own spacing. Remove `dx`; `refine: 1` halves every edge.")
+            raise ValueError("This needs `dx`, the spacing of its nodes in mm. Add it.")
+        if self.coarsen > 1 and not self.is_surface:
+            raise ValueError("Only a mesh can be coarsened. For a grid, raise `dx`.")
         if self.mesh is None and self.unit:
             raise ValueError("Only a mesh has a `unit`. Give every length in mm.")
         return self
 
+    @property
+    def is_surface(self) -> bool:
+        return self.mesh is not None or self.atrium is not None
+
 
 class Sphere(Settings):
-    centre: Point
+    centre: Position
     radius: Length
 
 
 class Line(Settings):
     """Straight pieces through the points, or on a mesh the shortest paths along its edges."""
 
-    points: Annotated[list[Point], Field(min_length=2, max_length=1000)]
+    points: Annotated[list[Position], Field(min_length=2, max_length=1000)]
     width: Annotated[float, Field(ge=0, le=MAX_MM)] = 0.0
     """However narrow, a line has no gaps."""
 
@@ -110,7 +128,7 @@ class Selection(Settings):
             raise ValueError("Say where, with box, sphere, line, nodes or data.")
         if self.box and len(self.box[0]) != len(self.box[1]):
             raise ValueError("The box's corners need the same number of coordinates.")
-        if self.line and len({len(point) for point in self.line.points}) > 1:
+        if self.line and len({len(point) for point in self.line.points if isinstance(point, list)}) > 1:
             raise ValueError("The line's points need the same number of coordinates.")
         return self
 

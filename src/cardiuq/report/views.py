@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from cardiuq.core.arrays import FloatArray, IntArray
+from cardiuq.geometry.mesh import triangles_of
 
 _PIXELS, _GAP, _CHUNK = 300, 12, 20_000
 _UNKNOWN = (0.78, 0.78, 0.78)
@@ -33,7 +34,7 @@ class View:
     @classmethod
     def of(cls, points: FloatArray, faces: IntArray) -> View:
         """Look at a flat tissue from above, and at any other from two opposite sides."""
-        triangles = faces if faces.shape[1] == 3 else np.concatenate([faces[:, :3], faces[:, [0, 2, 3]]])
+        triangles = triangles_of(faces)
         if np.ptp(points[:, 2]) == 0:
             (left, bottom), (right, top) = points[:, :2].min(axis=0), points[:, :2].max(axis=0)
             return cls(*_rasterise(points, triangles), (left, right, bottom, top))

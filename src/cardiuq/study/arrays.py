@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cardiuq.config.document import locating
+from cardiuq.config.kinds.tissue import complete
 from cardiuq.config.schema import parse_settings
 from cardiuq.study.study import Study
 
@@ -33,7 +34,8 @@ def tissue_study(
         section = {"kind": "tissue", "geometry": _saved(geometry, folder), **simulator}
         content = {"seed": seed, "simulator": section, "parameters": parameters or {}, "outputs": outputs}
         with locating(label):
-            settings = parse_settings(json.loads(json.dumps(content, default=_plain)))
+            complete(content := json.loads(json.dumps(content, default=_plain)), Path.cwd())
+            settings = parse_settings(content)
         study = Study(label, settings, Path.cwd())
         weakref.finalize(study.simulator, shutil.rmtree, folder, ignore_errors=True)
     except BaseException:

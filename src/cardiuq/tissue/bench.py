@@ -26,6 +26,7 @@ from cardiuq.tissue.prepace import Prepacer
 from cardiuq.tissue.preparation import Preparation
 from cardiuq.tissue.protocols import Plan, Thresholds
 from cardiuq.tissue.ranks import Ranks
+from cardiuq.tissue.settings import SHAPE
 from cardiuq.tissue.solver import BLEW_UP, Recording, Samples, Tissue
 
 NEGATIVE_DIFFUSIVITY = "negative_diffusivity"
@@ -96,7 +97,10 @@ class Bench:
         self, point: FloatArray, setting: Setting, *, ecg: bool = False, sampled: bool = False, **frames: Any
     ) -> tuple[Experiment, Tissue]:
         """Return tissue at time 0, and what drives it. Raise `Missing` if the point allows none."""
-        preparation, parameters = self.preparation, self.constants.parameters(point)
+        if not np.isfinite(point).all():
+            raise Missing(NOT_FINITE)
+        preparation = self.preparation.reshaped(self.constants.coefficients(SHAPE, point))
+        parameters = self.constants.parameters(point)
         along, across = (self.constants.own(name, point) for name in (ALONG, ACROSS))
         if not all(np.isfinite(value).all() for value in (along, across, *parameters)):
             raise Missing(NOT_FINITE)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -34,13 +35,16 @@ class _Layer:
     value: Value = 0.0
     parameter: int | None = None
     weight: np.ndarray | None = None
+    varying: Callable[[FloatArray], FloatArray] | None = None
+    """From a point to a field, in place of `value`."""
 
     @property
     def is_fixed(self) -> bool:
-        return self.parameter is None and self.weight is None and np.ndim(self.value) == 0
+        return self.parameter is None and self.weight is None and np.ndim(self.value) == 0 and not self.varying
 
     def apply(self, before: Value, point: FloatArray) -> Value:
         value = self.value if self.parameter is None else float(point[self.parameter])
+        value = self.varying(point) if self.varying else value
         after = value if self.mode == "sets" else before * value
         return after if self.weight is None else self.weight * after + (1 - self.weight) * before
 
@@ -68,6 +72,7 @@ class Constants:
                 for layer in self._of_section(region, ("simulator", "regions", name), name)
             ),
             *(layer for layer in by_parameters if layer.weight is not None),
+            *self._of_fields(),
             *self._of_section(section, key := ("simulator", "protocols", protocol)),
             *(
                 _Layer(change.name, "scales", key, parameter=change.parameter)
@@ -102,6 +107,22 @@ class Constants:
     def own(self, name: str, point: FloatArray) -> Value:
         """Return `ALONG`, `ACROSS` or `SEED`."""
         return self._fold(name, "scales", self._fold(name, "sets", self._own[name], point), point)
+
+    def coefficients(self, name: str, point: FloatArray) -> FloatArray:
+        """Return those of a field or the shape. Any that is no parameter is 0."""
+        given = dict(zip(self._names, point, strict=False))
+        return np.array([given.get(each, 0.0) for each in self._preparation.settings.coefficients().get(name, ())])
+
+    def _of_fields(self) -> Iterator[_Layer]:
+        def factor(name: str, modes: FloatArray, point: FloatArray) -> FloatArray:
+            return np.exp(modes @ self.coefficients(name, point))
+
+        for name, field in self._preparation.settings.fields.items():
+            key, varying = ("simulator", "fields", name, "scales"), partial(factor, name, self._preparation.modes(name))
+            with under(*key):
+                given = [field.scales] if isinstance(field.scales, str) else field.scales
+                constants = [each for one in given for each in self._resolve(one, "scales", uniform=False)]
+            yield from (_Layer(each, "scales", key, varying=varying) for each in dict.fromkeys(constants))
 
     def _on(self, mode: Mode, name: str | None = None) -> list[_Layer]:
         return [layer for layer in self._layers if layer.mode == mode and name in (None, layer.name)]

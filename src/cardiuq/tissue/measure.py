@@ -18,7 +18,8 @@ from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.runs import NOT_FINITE, OK
 from cardiuq.geometry.regions import coordinate, squared_distance
 from cardiuq.tissue import waves
-from cardiuq.tissue.outputs import ALTERNANS, OF_ELECTRODE
+from cardiuq.tissue.anchors import anchors
+from cardiuq.tissue.outputs import ALTERNANS, ANCHORS, OF_ELECTRODE
 from cardiuq.tissue.preparation import Preparation
 
 TOO_SHORT, NO_REENTRY, TOO_FEW_BEATS = "duration_too_short", "no_reentry", "too_few_beats"
@@ -27,6 +28,7 @@ _MOVING_MS = 50.0
 _REACHED = 0.99
 """A wave that reaches less than this share of the tissue counts as blocked."""
 _CV_RADIUS_MM, _CORE_MM = 1.0, 2.0
+_MOMENTS = 50
 _LATENCY_MS = 50.0
 """A stimulus that starts a wave does so within this time."""
 
@@ -127,9 +129,9 @@ class Response:
     def singularities(self, time_ms: float) -> int:
         """Count the phase singularities on the surface."""
         preparation, times = self.preparation, (self._all.activation_ms, self._all.repolarisation_ms)
-        turns = waves.phase_singularities(preparation.faces, *times, time_ms)
+        turns = waves.turns(waves.phase(*times, time_ms)[preparation.faces])
         places = preparation.points[preparation.faces[turns != 0]].mean(axis=1)
-        return waves.count_apart(places, max(_CORE_MM, 2 * preparation.geometry.spacing))
+        return len(waves.cores(places, self._core_mm))
 
     def _of_probe(self, probe: int, name: str) -> float:
         if name == "dominant_frequency":
@@ -179,7 +181,7 @@ class Response:
         if name == "dominant_frequency":
             rows = slice(len(self.preparation.probes), self.voltages[1].shape[1])
             return self._frequency(self.voltages[0], self.voltages[1][:, rows], rows)
-        if name in ("sustained", "reentry_duration", "phase_singularities"):
+        if name in ("sustained", "reentry_duration", "phase_singularities", *ANCHORS):
             return self._of_reentry(name)
         weights, reached = self.preparation.volumes, self._all.reached
         joined = self.preparation.joined_to(self.site)
@@ -202,9 +204,11 @@ class Response:
 
     def _of_reentry(self, name: str) -> float:
         if name == "phase_singularities":
-            moments = np.linspace(self._window_ms, self.end_ms, 50)
+            moments = np.linspace(self._window_ms, self.end_ms, _MOMENTS)
             return float(np.mean([self.singularities(moment) for moment in moments]))
         self._require(self._is_reentrant or not self._is_moving, TOO_SHORT)
+        if name in ANCHORS:
+            return [*self._anchors, *[-1] * len(ANCHORS)][ANCHORS.index(name)]
         if name == "sustained":
             return float(self._is_moving)
         last = self.end_ms if self._is_moving else np.fmax.reduce(self._all.activation_ms, axis=None)
@@ -237,6 +241,20 @@ class Response:
     @property
     def _ended_early(self) -> bool:
         return self.is_cut_short and self.end_ms - self.stimuli_ms[-1] < 1000
+
+    @cached_property
+    def _anchors(self) -> list[int]:
+        """The nodes about which a sustained re-entry turns, numbered as if there were no scar."""
+        if not self._is_moving:
+            return []
+        preparation, times = self.preparation, (self._all.activation_ms, self._all.repolarisation_ms)
+        phases = [waves.phase(*times, at) for at in np.linspace(self._window_ms, self.end_ms, _MOMENTS)]
+        found = anchors(preparation.points, preparation.faces, preparation.rims, phases, self._core_mm)
+        return preparation.whole_nodes[found].tolist()
+
+    @property
+    def _core_mm(self) -> float:
+        return max(_CORE_MM, 2 * self.preparation.geometry.spacing)
 
     @cached_property
     def _slowness(self) -> FloatArray:

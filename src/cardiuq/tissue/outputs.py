@@ -21,6 +21,7 @@ class Need(IntEnum):
 
 
 ECG_UNIT = "arbitrary"
+ANCHORS = tuple(f"anchor{rank}" for rank in range(1, 5))
 OF_TISSUE = {
     "cv": "mm/ms",
     "activation_time": "ms",
@@ -124,6 +125,8 @@ class Catalogue:
             units[REFRACTORY] = "ms"
         if is_probe and len(plan.intervals) > 1:
             units[SLOPE] = "1"
+        if settings.seeks_reentry and not (place or is_cable):
+            units |= dict.fromkeys(ANCHORS, "1")
         if plan.twins and not place:
             units[DIVERGENCE] = "{V}"
         return {name: unit.format(V=self.voltage_unit) for name, unit in units.items()}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +14,13 @@ import numpy as np
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.seeds import stream
-from cardiuq.geometry.build import Geometry, build_geometry
-from cardiuq.geometry.mesh import Mesh
-from cardiuq.geometry.regions import nearest_node, node_field, select, squared_distance
-from cardiuq.geometry.settings import FieldSettings
+from cardiuq.geometry.build import Geometry
+from cardiuq.geometry.mesh import Mesh, rims
+from cardiuq.geometry.regions import in_mm, nearest_node, node_field, select, squared_distance
+from cardiuq.geometry.settings import FieldSettings, Position
 from cardiuq.tissue import domain
-from cardiuq.tissue.settings import Place, TissueSettings
+from cardiuq.tissue.settings import SHAPE, Place, TissueSettings
+from cardiuq.tissue.variation import build_varied, modes_of
 
 
 class Preparation:
@@ -25,9 +28,9 @@ class Preparation:
 
     def __init__(self, settings: TissueSettings, folder: Path) -> None:
         self.settings = settings
-        with under("simulator", "geometry"):
-            self.whole: Geometry = build_geometry(settings.geometry, folder)
-        self.geometry, self._kept = self.whole, np.ones(self.whole.n_nodes, dtype=bool)
+        self.whole, self.shares = build_varied(settings, folder)
+        self.geometry: Geometry = self.whole
+        self._kept = np.ones(self.whole.n_nodes, dtype=bool)
         for name, region in settings.regions.items():
             with under("simulator", "regions", name):
                 select(self.whole, region)
@@ -86,6 +89,31 @@ class Preparation:
     def field(self, field: FieldSettings) -> FloatArray:
         return node_field(self.whole, field)[self._kept]
 
+    def modes(self, name: str) -> FloatArray:
+        """Return a field's modes, or the shape's; see `cardiuq.tissue.variation.modes_of`."""
+        return modes_of(self.whole, name)[self._kept]
+
+    def reshaped(self, coefficients: FloatArray) -> Preparation:
+        """Return the same tissue with its nodes moved by the shape's modes."""
+        if not coefficients.any():
+            return self
+        assert isinstance(self.geometry, Mesh)
+        moved = copy(self)
+        moved.geometry = replace(self.geometry, points=self.points + self.modes(SHAPE) @ coefficients)
+        for name in ("domain", "volumes", "points"):
+            vars(moved).pop(name, None)
+        return moved
+
+    @cached_property
+    def whole_nodes(self) -> IntArray:
+        """Each node's number in `whole`."""
+        return np.flatnonzero(self._kept)
+
+    @cached_property
+    def rims(self) -> tuple[IntArray, IntArray]:
+        """The edges of openings and scars, and which of those each belongs to."""
+        return rims(self.faces)
+
     def joined_to(self, site: BoolArray) -> BoolArray:
         """Return the nodes that a wave from a site could reach."""
         return np.isin(self._pieces, np.unique(self._pieces[site]))
@@ -97,7 +125,7 @@ class Preparation:
 
     def probe_offsets(self) -> dict[str, float]:
         """Return the distance in mm from each probe to the node that stands for it."""
-        given = {name: [*point, 0, 0][:3] for name, point in self.settings.probes.items()}
+        given = {name: [*in_mm(self.whole, at), 0, 0][:3] for name, at in self.settings.probes.items()}
         return {name: math.dist(given[name], self.points[node]) for name, node in self.probes.items()}
 
     def inverse_distances(self, electrodes: Iterable[str]) -> list[FloatArray]:
@@ -115,7 +143,7 @@ class Preparation:
                 chosen |= select(self.whole, regions[part] if isinstance(part, str) else part, seal=seal)
         return chosen
 
-    def _probe(self, name: str, point: list[float]) -> int:
+    def _probe(self, name: str, point: Position) -> int:
         with under("simulator", "probes", name):
             node = nearest_node(self.whole, point)
             if not self._kept[node]:

@@ -17,11 +17,13 @@ from cardiuq.cell.settings import (
     Target,
     named_parameters,
 )
-from cardiuq.core.errors import Key
+from cardiuq.core.errors import InputError, Key
 from cardiuq.core.settings import Settings
-from cardiuq.geometry.settings import FieldSettings, GeometrySettings, Point, Selection
+from cardiuq.fields.settings import ShapeSettings, VariationSettings
+from cardiuq.geometry.settings import FieldSettings, GeometrySettings, Point, Position, Selection
 
 MAX_STIMULI, MAX_PROBES = 10_000, 1000
+SHAPE = "shape"
 Name = ProtocolName
 Place = Selection | str | Annotated[list[Selection | str], Field(min_length=1, max_length=1000)]
 """A selection, a region's name, or a list of either."""
@@ -164,12 +166,17 @@ class TissueSettings(ModelSettings, Changes):
     regions: dict[Name, Region] = Field(default_factory=dict, max_length=1000)
     scar: Place | None = None
     """What does not conduct: scar, and ablation lines."""
+    fields: dict[Name, VariationSettings] = Field(default_factory=dict, max_length=20)
+    """Constants that vary smoothly over the surface, in a way that is not known."""
+    shape: ShapeSettings | None = None
+    """Treat the mesh as a noisy measurement of the true shape."""
     prepace: Prepace | None = None
     activation_threshold: float | None = None
     """In the model's voltage unit; by default -20 mV, or 0.5 if the voltage is normalised."""
     repolarisation_threshold: float | None = None
     """Below this a node has recovered, and can activate again. By default -60 mV, or 0.2."""
-    probes: dict[Name, Point] = Field(default_factory=dict, max_length=MAX_PROBES)
+    probes: dict[Name, Position] = Field(default_factory=dict, max_length=MAX_PROBES)
+    """Named points, or a table's path."""
     electrodes: dict[Name, Point] = Field(default_factory=dict, max_length=100)
     """Points outside the tissue at which a pseudo-ECG is recorded."""
     protocols: dict[ProtocolName, TissueProtocol] = Field(default_factory=dict, max_length=1000)
@@ -184,6 +191,17 @@ class TissueSettings(ModelSettings, Changes):
     """The value of srun's --mpi option."""
     checkpoint_s: Annotated[float, Field(ge=0)] = 600.0
     """The wall-clock time between checkpoints of a run."""
+
+    def coefficients(self) -> dict[str, list[str]]:
+        """Return the names of the parameters that each field brings, and the shape."""
+        found = {name: field.coefficients(name) for name, field in self.fields.items()}
+        return found | ({SHAPE: self.shape.coefficients()} if self.shape else {})
+
+    @model_validator(mode="after")
+    def _has_no_field_called_shape(self) -> Self:
+        if SHAPE in self.fields:
+            raise InputError("The uncertain shape has this name. Choose another.", key=("fields", SHAPE))
+        return self
 
     @property
     def along(self) -> float:

@@ -20,7 +20,6 @@ from cardiuq.core.errors import InputError, under
 from cardiuq.core.files import digest, file_digest
 from cardiuq.core.launcher import available_cores
 from cardiuq.core.runs import OK, Runs, Trace, as_points
-from cardiuq.geometry.build import geometry_sources
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.bench import Bench, Setting
 from cardiuq.tissue.checkpoint import Checkpoints
@@ -33,6 +32,7 @@ from cardiuq.tissue.preparation import Preparation
 from cardiuq.tissue.protocols import Plan, Thresholds
 from cardiuq.tissue.settings import ONLY_HOW, TissueProtocol, TissueSettings, TissueTarget
 from cardiuq.tissue.solver import SOLVER_VERSION
+from cardiuq.tissue.variation import sources_of
 
 # Raise this whenever a change to geometries or protocols alters results: stored runs are keyed by it.
 PROTOCOLS_VERSION = 1
@@ -58,7 +58,7 @@ class TissueSimulator:
         self.seed, self.time_refinement, self.parameters = seed, time_refinement, tuple(self.targets)
         self.model = load_model(settings, folder)
         self.preparation = Preparation(settings, folder)
-        self._sources = [file_digest(path) for path in geometry_sources(settings.geometry, folder)]
+        self._sources = [file_digest(path) for path in sources_of(settings, folder)]
         thresholds, protocols = (
             Thresholds.of(settings, self.model),
             settings.protocols or {"paced": TissueProtocol()},
@@ -262,6 +262,7 @@ class TissueSimulator:
 
     def _units(self, outputs: Mapping[str, Output]) -> dict[str, str]:
         units = {name: self._unit_of(target) for name, target in self.targets.items()}
+        units |= {name: "1" for each in self.settings.coefficients().values() for name in each if name in units}
         units |= {name: self.catalogue.unit(output) for name, output in outputs.items()}
         units |= {name: ECG_UNIT if name.endswith(".ecg") else self.model.range.unit for name in self._traces}
         return {name: unit for name, unit in units.items() if unit}

@@ -37,29 +37,30 @@ def paced_wave(activation_ms: FloatArray, stimuli_ms: FloatArray, *, steady: boo
     return np.where(pick(activation_ms, last) >= stimuli_ms[-1], last, np.where(answered, before[:, -1], -1))
 
 
-def phase_singularities(
-    faces: IntArray, activation_ms: FloatArray, repolarisation_ms: FloatArray, time_ms: float
-) -> IntArray:
-    """Return the turns, +1, -1 or 0, that the phase makes around each face.
-
-    The phase has three values: front, plateau and recovered. They meet only at the free end of a wave.
-    """
+def phase(activation_ms: FloatArray, repolarisation_ms: FloatArray, time_ms: float) -> IntArray:
+    """Return 0 where recovered, 1 in a front and 2 behind it. All three meet only at a wave's free end."""
     latest = (activation_ms <= time_ms).sum(axis=1) - 1
     is_excited = (latest >= 0) & ~(pick(repolarisation_ms, latest) <= time_ms)
-    phase = (is_excited * (1 + (time_ms - pick(activation_ms, latest) > FRONT_MS))).astype(np.int8)[faces]
-    return ((np.roll(phase, -1, axis=1) - phase + 1) % 3 - 1).sum(axis=1) // 3
+    return (is_excited * (1 + (time_ms - pick(activation_ms, latest) > FRONT_MS))).astype(np.int8)
 
 
-def count_apart(places_mm: FloatArray, within_mm: float) -> int:
-    """Count singularities at (n, 3) places. Those close together cancel in pairs.
+def turns(corners: IntArray) -> IntArray:
+    """Return the turns, +1, -1 or 0, that the phases at each face's corners make around it."""
+    return ((np.roll(corners, -1, axis=1) - corners + 1) % 3 - 1).sum(axis=1) // 3
+
+
+def cores(places_mm: FloatArray, within_mm: float) -> IntArray:
+    """Return which of the singularities at (n, 3) places stand. Those close together cancel in pairs.
 
     Along a line of block the three phases touch, and nodes a step apart in time would make false pairs.
     """
     from scipy.cluster.hierarchy import fclusterdata
 
     if len(places_mm) < 2:
-        return len(places_mm)
-    return int((np.bincount(fclusterdata(places_mm, within_mm, "distance")) % 2).sum())
+        return np.arange(len(places_mm))
+    groups = fclusterdata(places_mm, within_mm, "distance")
+    _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
+    return first[sizes % 2 == 1]
 
 
 def dominant_frequency(time_ms: FloatArray, signals: FloatArray) -> FloatArray:

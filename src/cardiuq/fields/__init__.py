@@ -1,0 +1,1 @@
+"""Gaussian processes on surfaces: activation maps, shapes and fields of parameters."""

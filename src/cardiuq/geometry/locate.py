@@ -1,0 +1,57 @@
+"""Finding points among triangles, in space or in a surface's own coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from cardiuq.core.arrays import FloatArray, IntArray
+
+_NEAREST_NODES = 4
+
+
+def interpolation(
+    nodes: FloatArray, triangles: IntArray, points: FloatArray, near: IntArray | None = None
+) -> sparse.csr_array:
+    """Return the matrix that takes values at `nodes` to the closest place on the triangles to each point.
+
+    Only the triangles around `near`, (n_points, k), are tried; by default around the nearest nodes.
+    """
+    if near is None:
+        used = np.unique(triangles)
+        near = used[KDTree(nodes[used]).query(points, k=range(1, min(_NEAREST_NODES, len(used)) + 1))[1]]
+    around = np.argsort(triangles.ravel(), kind="stable") // 3
+    counts = np.bincount(triangles.ravel(), minlength=len(nodes))
+    starts = np.cumsum(counts) - counts
+    least = np.full(len(points), np.inf)
+    chosen, weights = np.zeros(len(points), dtype=np.int64), np.zeros((len(points), 3))
+    for centre in near.T:
+        for slot in range(counts[centre].max(initial=0)):
+            rows = np.flatnonzero((counts[centre] > slot) & (least > 1e-24))
+            tried = around[starts[centre[rows]] + slot]
+            shares, squares = _closest(nodes[triangles[tried]] - points[rows, None])
+            closer = squares < least[rows]
+            rows = rows[closer]
+            least[rows], chosen[rows], weights[rows] = squares[closer], tried[closer], shares[closer]
+    entries = (weights.ravel(), triangles[chosen].ravel(), np.arange(0, weights.size + 1, 3))
+    return sparse.csr_array(entries, shape=(len(points), len(nodes)))
+
+
+def _closest(corners: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the weights of each triangle's point that is closest to the origin, and its squared distance."""
+    sides = np.roll(corners, -1, axis=1) - corners
+    lengths, rows = np.einsum("tcx,tcx->tc", sides, sides), np.arange(len(corners))
+    along = np.clip(-np.einsum("tcx,tcx->tc", corners, sides) / np.maximum(lengths, 1e-300), 0, 1)
+    side = np.square(corners + along[..., None] * sides).sum(axis=2).argmin(axis=1)
+    weights = np.zeros((len(corners), 3))
+    weights[rows, side], weights[rows, (side + 1) % 3] = 1 - along[rows, side], along[rows, side]
+
+    u, v = sides[:, 0], -sides[:, 2]
+    uv, pu, pv = (np.einsum("tx,tx->t", a, b) for a, b in ((u, v), (-corners[:, 0], u), (-corners[:, 0], v)))
+    determinant = lengths[:, 0] * lengths[:, 2] - uv**2
+    determinant[determinant <= 1e-12 * lengths[:, 0] * lengths[:, 2]] = np.nan
+    b, c = (lengths[:, 2] * pu - uv * pv) / determinant, (lengths[:, 0] * pv - uv * pu) / determinant
+    inner = np.column_stack([1 - b - c, b, c])
+    weights = np.where((inner >= 0).all(axis=1, keepdims=True), inner, weights)
+    return weights, np.square(np.einsum("tc,tcx->tx", weights, corners)).sum(axis=1)
