@@ -35,6 +35,7 @@ history_matching: {runs_per_wave: 150, max_waves: 2, audit_runs: 60}
 calibration:
   method: eki
   emulator: {runs_per_round: 100, max_rounds: 2, check_runs: 40}
+  cheap_level: {coarsen: 2, runs: 300}                      # The same tissue at twice the spacing.
 
 prediction:                                                 # From a site that calibration never sees.
   protocols:

@@ -82,6 +82,21 @@ def maps(
 
 
 @app.command()
+def activation(
+    mesh: Annotated[Path, typer.Argument(help="A surface mesh.")],
+    electrodes: Annotated[Path, typer.Argument(help="A table of x, y, z and lat, and perhaps sd and s2.")],
+    output: Output,
+    unit: Annotated[str | None, typer.Option(help="The mesh's: um, mm, cm or m.")] = None,
+    position_sd: Annotated[float | None, typer.Option(help="The error of a position, in mm.")] = None,
+    method: Annotated[str | None, typer.Option(help="spde or eigen.")] = None,
+) -> None:
+    """Interpolate activation times over a surface, with uncertainty, into a .nc or .vtu file."""
+    from cardiuq.study.activation import map_table
+
+    print(map_table(mesh, electrodes, output, unit, position_sd=position_sd, method=method))
+
+
+@app.command()
 def implausibility(
     folder: Folder,
     points: Annotated[Path, typer.Argument(help="A table with a column for each parameter.")],

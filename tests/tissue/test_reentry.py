@@ -85,10 +85,10 @@ def test_singularities_are_found_at_the_centres_of_known_spirals():
     place = grid.points @ [1, 1j, 0]
     phase = np.angle((place - (15.5 + 20.5j)) / (place - (45.5 + 20.5j))) % (2 * np.pi)
     activation = 100 * (phase[:, None] / (2 * np.pi) + np.arange(4))
-    turns = waves.phase_singularities(grid.faces(), activation, activation + 55, 250.0)
+    turns = waves.turns(waves.phase(activation, activation + 55, 250.0)[grid.faces()])
     centres = grid.points[grid.faces()[turns != 0]].mean(axis=1)
     assert centres[:, :2] == pytest.approx(np.array([[15.5, 20.5], [45.5, 20.5]]), abs=1.01)
-    assert (turns.sum(), waves.count_apart(centres, 2), waves.count_apart(centres, 40)) == (0, 2, 0)
+    assert (turns.sum(), len(waves.cores(centres, 2)), len(waves.cores(centres, 40))) == (0, 2, 0)
 
 
 def test_twins_of_a_plane_wave_start_apart_by_the_noise_and_then_agree():

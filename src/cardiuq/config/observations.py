@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cardiuq.config.document import LocatedError
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError
 from cardiuq.core.observations import Observations
 from cardiuq.core.settings import Settings
 from cardiuq.core.tables import read_table
@@ -27,9 +27,8 @@ def read_observations(path: Path) -> dict[str, dict[str, float]]:
     table = read_table(path, COLUMNS)
     names = table.text("output")
     columns = {column: table.numbers(column) for column in ("value", "sd")}
-    # Asking for a misspelt column raises. Passing over it would silently drop the discrepancy.
-    if "discrepancy_sd" in table or suggest("discrepancy_sd", table.names):
-        columns["discrepancy_sd"] = table.numbers("discrepancy_sd", missing=0.0)
+    if (discrepancy := table.optional("discrepancy_sd", COLUMNS, missing=0.0)) is not None:
+        columns["discrepancy_sd"] = discrepancy
     try:
         Observations(names, *columns.values())
     except InputError as error:

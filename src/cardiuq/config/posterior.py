@@ -16,7 +16,7 @@ from cardiuq.config.document import locating
 from cardiuq.config.observations import Observation, read_observations
 from cardiuq.config.variants import Variant
 from cardiuq.core.copula import Correlation
-from cardiuq.core.errors import InputError, suggest
+from cardiuq.core.errors import InputError
 from cardiuq.core.settings import Settings
 from cardiuq.core.tables import read_table
 
@@ -28,8 +28,17 @@ Emulation = bool | EmulatorSettings | None
 """By default, emulators stand in for tissue, programs and offline simulators, whose every run is costly."""
 
 
+class CheapLevel(Settings):
+    """The same tissue on a coarser mesh, whose many runs guide the emulators of the fine one."""
+
+    coarsen: float = Field(default=2.0, gt=1, le=10)
+    """The factor on the mesh's spacing."""
+    runs: int = Field(default=400, ge=30, le=600)
+
+
 class CalibrationSection(CalibrationSettings):
     emulator: Emulation = None  # type: ignore[assignment]
+    cheap_level: CheapLevel | None = None
 
 
 class PredictionSection(Variant, PredictionSettings):
@@ -154,7 +163,6 @@ def _read_columns(path: Path, names: list[str], *, timed: bool) -> Columns:
     if len(table) > MOST_ROWS:
         raise InputError(f"{path} may have at most {MOST_ROWS:,} rows. Use fewer.")
     columns = {name: table.numbers(name, missing=nan).tolist() for name in names}
-    # Asking for a misspelt column raises. Passing over it would silently pace at another rate.
-    if timed and (CYCLE_LENGTH in table or suggest(CYCLE_LENGTH, set(table.names) - set(names))):
-        columns[CYCLE_LENGTH] = table.numbers(CYCLE_LENGTH).tolist()
+    if timed and (lengths := table.optional(CYCLE_LENGTH, names)) is not None:
+        columns[CYCLE_LENGTH] = lengths.tolist()
     return {name: [None if isnan(value) else value for value in column] for name, column in columns.items()}

@@ -16,16 +16,18 @@ from cardiuq.config.forward import PropagationSection, SensitivitySection
 from cardiuq.config.kinds import Kind, find_kind, kind_of
 from cardiuq.config.observations import Observation, observations_of, read_observations
 from cardiuq.config.parameters import Parameter, check_names
+from cardiuq.config.patient import AblationSection, SyntheticSection
 from cardiuq.config.validation import validate
 from cardiuq.core.copula import Correlation, correlation_matrix
 from cardiuq.core.errors import InputError, Key, suggest, under
 from cardiuq.core.settings import Settings
 from cardiuq.core.space import ParameterSpace
+from cardiuq.fields.settings import MapSettings
 
 ANALYSES = (
     *("history_matching", "calibration", "prediction", "comparison"),
     *("population", "hierarchical", "assimilation", "identifiability", "protocol_design"),
-    *("propagation", "sensitivity"),
+    *("propagation", "sensitivity", "activation_map", "ablation"),
 )
 MAX_NAMES = 1000
 
@@ -45,6 +47,8 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     outputs: Annotated[list[str], Field(min_length=1, max_length=MAX_NAMES)] | None = None
     """By default the observed outputs, or failing those the simulator's own choice."""
     observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
+    synthetic: SyntheticSection | None = None
+    activation_map: MapSettings | None = None
     history_matching: HistoryMatchingSettings | None = None
     calibration: posterior.CalibrationSection | None = None
     prediction: posterior.PredictionSection | None = None
@@ -56,6 +60,7 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
     protocol_design: DesignSettings | None = None
     propagation: PropagationSection | None = None
     sensitivity: SensitivitySection | None = None
+    ablation: AblationSection | None = None
     first_wave: str | None = None
     """A table or netCDF file of runs that are already done, to serve as wave 1."""
 
@@ -132,7 +137,7 @@ class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
 def read_settings(
     path: Path, complete: Callable[[dict[str, Any], Path], None] | None = None
 ) -> StudySettings:
-    """`complete` may add to the file's content before it is checked. It also gets the file's folder."""
+    """`complete` may add to the file's content before it is checked. It also gets the file's path."""
     content = read_study(path)
     if isinstance(content.get("observations"), str):
         with locating(path, "observations"):
@@ -143,7 +148,7 @@ def read_settings(
         if isinstance(content.get("simulator"), dict):
             kind_of(content["simulator"]).complete(content, path.parent)
         if complete:
-            complete(content, path.parent)
+            complete(content, path)
         return parse_settings(content)
 
 

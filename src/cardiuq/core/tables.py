@@ -90,6 +90,15 @@ class Table:
             start += len(cells)
         return values
 
+    def optional(
+        self, name: str, others: Iterable[str], *, missing: float | None = None
+    ) -> FloatArray | None:
+        """Return a column that may be absent. One that is misspelt, and none of the `others`, is an error."""
+        taken = set(map(_fold, others)) - {_fold(name)}
+        spare = [known for known in self.names if _fold(known) not in taken]
+        is_meant = name in self or suggest(name, spare) or any(_fold(name) in _words(each) for each in spare)
+        return self.numbers(name, missing=missing) if is_meant else None
+
     def matrix(self, names: Sequence[str], *, missing: float | None = None) -> FloatArray:
         """Return the named columns as numbers, shape (n_rows, n_names)."""
         taken: dict[int, str] = {}
@@ -146,6 +155,10 @@ class Table:
 
 def _fold(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.casefold())
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold())
 
 
 def read_table(path: Path | str, expected: Iterable[str] = ()) -> Table:

@@ -14,7 +14,7 @@ from cardiuq.emulate.jump import Jump
 from cardiuq.emulate.local import LOCALITIES, LocalError, Predictor, blended, left_out_factors
 from cardiuq.emulate.validation import LEFT_OUT, WIDENED, HeldOut, Validation, judge
 from cardiuq.emulate.warp import Warp, candidate_warps
-from cardiuq.gp.axes import angles, turned
+from cardiuq.gp.axes import angles, reduced, turned
 from cardiuq.gp.kernels import Kernel
 from cardiuq.gp.likelihood import for_runs, maximise_likelihood
 from cardiuq.gp.model import Hyperparameters, Trend
@@ -182,9 +182,11 @@ class _Task:
         return Posterior(x, latent, for_runs(found, len(x)))
 
     def sharpened(self, blind: Posterior, warp: Warp) -> Posterior:
-        """Turn a `blind` process's axes if that helps the held-out runs, and polish it on more runs."""
+        """Turn or reduce a `blind` process's axes if that helps the held-out runs, and polish it."""
         x, latent = self.x[self.parts[0]], warp.forward(self.y[self.parts[0]])
-        best = min(blind, turned(blind, _MOST_TUNING_RUNS), key=lambda p: _surprise(p, x, latent))
+        best = min(
+            blind, turned(blind, _MOST_TUNING_RUNS), reduced(blind), key=lambda p: _surprise(p, x, latent)
+        )
         if len(best.x) <= _MOST_TUNING_RUNS:
             return best
         rows = slice(2 * _MOST_TUNING_RUNS)
@@ -208,7 +210,7 @@ class _Task:
         (mean, variance), factors = posterior.leave_one_out(), left_out_factors(posterior, floor)
         blind_factors = LocalError.of(blind, floor).factor(x[held])
         # Axes that were turned to suit these runs flatter their leave-one-out errors (Akaike's correction).
-        optimism = np.sqrt(1 + 2 * angles(x.shape[1]) / len(x)) if hyperparameters.axes is not None else 1.0
+        optimism = np.sqrt(1 + 2 * angles(hyperparameters) / len(x))
         predicted, emulators = warp.inverse(mean[self.checked]), []
         for locality in LOCALITIES:
             sd = np.sqrt(blended(factors, locality) * variance + floor)

@@ -124,6 +124,7 @@ def _model_variables(model: Hyperparameters | Expansion | Jump) -> dict[str, Any
             "kernel": model.kernel,
             "axes": (("parameter", "axis"), model.turning),
             "turned": int(model.axes is not None),
+            "reduced_to": model.reduced_to or 0,
             "length_scale": ("axis", model.length_scales),
             "nugget": model.nugget,
         }
@@ -145,7 +146,14 @@ def _read_model(stored: Mapping[str, Any], sides: Sequence[Emulator]) -> Hyperpa
         return Jump(stored["x"], stored["beyond"] == 1, (sides[0], sides[1]))
     if stored["kind"] == "gp":
         axes = stored["axes"] if stored["turned"] else None
-        return Hyperparameters(stored["kernel"], "linear", stored["length_scale"], stored["nugget"], axes)
+        return Hyperparameters(
+            stored["kernel"],
+            "linear",
+            stored["length_scale"],
+            stored["nugget"],
+            axes,
+            int(stored["reduced_to"]) or None,
+        )
     return Expansion(
         Polynomials(
             stored["recurrence_centre"], stored["recurrence_width"], stored["normal"], bool(stored["flat"])

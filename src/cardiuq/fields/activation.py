@@ -17,7 +17,7 @@ from cardiuq.fields.kriging import Kriging, Readings
 from cardiuq.fields.matern import Matern
 from cardiuq.fields.settings import MapSettings
 from cardiuq.fields.tuning import Tuner
-from cardiuq.geometry.locate import interpolation
+from cardiuq.geometry.locate import Locator
 from cardiuq.geometry.mesh import Mesh
 from cardiuq.geometry.remesh import Coarsening
 from cardiuq.gp.threads import one_thread
@@ -29,7 +29,7 @@ _MOST_NODES, _CANDIDATES, _DRAWS = 10_000, 600, 400
 
 @dataclass(frozen=True, eq=False)
 class ActivationMap:
-    """A posterior over the surface. `step` counts the `intervals`, longest first; with none it is 0.
+    """A posterior over the surface. `step` counts the `intervals`, from a steady beat's infinite one down.
 
     Values over nodes are NaN on pieces of the mesh that have no site.
     """
@@ -55,7 +55,7 @@ class ActivationMap:
 
     @one_thread()
     def predict(self, points: ArrayLike, step: int = 0) -> tuple[FloatArray, FloatArray]:
-        """Return the mean and standard deviation of a new reading at (n, 3) points, with the typical error."""
+        """Return the mean and standard deviation of a new reading at (n, 3) points, with its error."""
         places = _places(self.working, np.asarray(points, dtype=float))
         columns, kriging = places @ self._columns, self.kriging
         variance = kriging.variance * self.prior.variance(places) - kriging.explained(columns, step)
@@ -144,8 +144,9 @@ def fit_activation(
     `intervals` gives each reading's S1-S2 interval. Neighbouring ones are linked as an AR(1) series.
     """
     settings, points, times = settings or MapSettings(), np.asarray(points, float), np.asarray(times, float)
-    pacing, step = np.unique(-np.asarray(0 * times if intervals is None else intervals), return_inverse=True)
-    _check(points, times, step)
+    intervals = np.full(times.shape, np.inf) if intervals is None else np.asarray(intervals, float)
+    check_readings(points, times, intervals)
+    pacing, step = np.unique(-intervals, return_inverse=True)
     # In a shuffled order, the first sites are a fair sample on which to tune.
     positions, site = np.unique(points, axis=0, return_inverse=True)
     shuffle = stream(0, "sites").permutation(len(positions))
@@ -154,10 +155,10 @@ def fit_activation(
     readings = Readings(site[order], step[order], times[order], np.broadcast_to(sd, len(times))[order] ** 2.0)
     working = Coarsening.to_at_most(mesh, _MOST_NODES)
     sites = _places(working, positions[shuffle])
-    tuner, pacing = Tuner(working.mesh, sites, settings), -pacing if intervals is not None else np.array([np.nan])
+    tuner = Tuner(working.mesh, sites, settings)
 
     def fitted(readings: Readings) -> ActivationMap:
-        return ActivationMap(working, *tuner.best(readings), sites, pacing, order)
+        return ActivationMap(working, *tuner.best(readings), sites, -pacing, order)
 
     found = fitted(readings)
     if not settings.position_sd:
@@ -169,11 +170,12 @@ def fit_activation(
     return fitted(replace(readings, known=readings.known + extra))
 
 
-def _check(points: FloatArray, times: FloatArray, step: np.ndarray) -> None:
-    if points.shape != (len(times), 3) or step.shape != times.shape:
+def check_readings(points: FloatArray, times: FloatArray, intervals: FloatArray) -> None:
+    step = np.unique(intervals, return_inverse=True)[1]
+    if times.ndim != 1 or points.shape != (len(times), 3) or intervals.shape != times.shape:
         raise InputError("Give three coordinates, a time and any interval for each reading.")
-    if not (np.isfinite(points).all() and np.isfinite(times).all()):
-        raise InputError("Some positions or times are not numbers. Leave those readings out.")
+    if not (np.isfinite(points).all() and np.isfinite(times).all() and (intervals > 0).all()):
+        raise InputError("Some positions, times or intervals are not numbers. Leave those readings out.")
     if len(times) > MOST_READINGS or step.max(initial=0) >= MOST_INTERVALS:
         raise InputError(f"A map takes at most {MOST_READINGS:,} readings at {MOST_INTERVALS} intervals.")
     counts = [len(np.unique(points[step == each], axis=0)) for each in np.unique(step)]
@@ -183,7 +185,7 @@ def _check(points: FloatArray, times: FloatArray, step: np.ndarray) -> None:
 
 def _places(working: Coarsening, points: FloatArray) -> Any:
     fine = working.fine
-    weights = interpolation(fine.points, fine.triangles, points)
+    weights = Locator(fine.points, fine.triangles).weights(points)
     distances = np.linalg.norm(weights @ fine.points - points, axis=1)
     if distances.max() > OFF_SURFACE_MM:
         place = ", ".join(f"{at:g}" for at in points[distances.argmax()])

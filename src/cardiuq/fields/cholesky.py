@@ -31,7 +31,9 @@ class Cholesky:
 
 
 @jit
-def _substitute(starts: IntArray, rows: IntArray, lower: FloatArray, diagonal: FloatArray, x: FloatArray) -> None:
+def _substitute(
+    starts: IntArray, rows: IntArray, lower: FloatArray, diagonal: FloatArray, x: FloatArray
+) -> None:
     own = np.empty(x.shape[1])
     for column in range(len(x)):
         size = 0.0

@@ -63,7 +63,11 @@ class Kriging:
         bounds = np.array([*_LOG_BOUNDS, (0, _MOST_LINK * linked)])
         options = {"ftol": 1e-7, "maxiter": 50}
         found = minimize(
-            lambda theta: at(theta)._cost(), np.clip(guess, *bounds.T), jac=True, bounds=bounds, options=options
+            lambda theta: at(theta)._cost(),
+            np.clip(guess, *bounds.T),
+            jac=True,
+            bounds=bounds,
+            options=options,
         )
         return at(found.x)
 
@@ -94,7 +98,7 @@ class Kriging:
         return np.einsum("ps,ps->p", half, columns) + 2 * cross
 
     def left_out(self) -> tuple[FloatArray, FloatArray]:
-        """Return the error and variance of each reading, as foreseen with none from its site (Dubrule 1983)."""
+        """Return the error and variance of each reading, as foreseen with none from its site."""
         errors, variances = np.empty((2, len(self._weights)))
         for site in np.unique(self.readings.site):
             rows = np.flatnonzero(self.readings.site == site)

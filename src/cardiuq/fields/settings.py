@@ -42,6 +42,10 @@ class VariationSettings(Settings):
     patterns: dict[str, Annotated[float, Field(gt=0, le=3)]] = Field(default_factory=dict, max_length=20)
     """Data of the geometry that each add a term NAME_DATA of this `sd`. The modes are orthogonal to them."""
 
+    @property
+    def constants(self) -> list[str]:
+        return [self.scales] if isinstance(self.scales, str) else self.scales
+
     def coefficients(self, name: str) -> list[str]:
         return [f"{name}_{term}" for term in (*self.patterns, *range(1, self.modes + 1))]
 
@@ -49,9 +53,10 @@ class VariationSettings(Settings):
 class ShapeSettings(Settings):
     """The mesh as a noisy measurement. The posterior's modes become the parameters shape_1, shape_2, ..."""
 
-    population: Annotated[int, Field(ge=3, le=200)] | Annotated[
-        list[GeometrySettings], Field(min_length=3, max_length=200)
-    ]
+    population: (
+        Annotated[int, Field(ge=3, le=200)]
+        | Annotated[list[GeometrySettings], Field(min_length=3, max_length=200)]
+    )
     """Meshes with the data `uac`, or a number of generated atria."""
     sd: Length
     """The mesh's error along each axis, in mm."""

@@ -20,7 +20,7 @@ from cardiuq.core.errors import InputError
 from cardiuq.fields.expansion import principal_modes
 from cardiuq.fields.matern import Spectrum, spectral_density
 from cardiuq.geometry.mesh import Mesh
-from cardiuq.geometry.regions import atrial_coordinates, at_coordinates
+from cardiuq.geometry.regions import at_coordinates, atrial_coordinates
 from cardiuq.geometry.remesh import Coarsening
 from cardiuq.gp.threads import one_thread
 
@@ -89,7 +89,7 @@ class ShapeModel:
 
     @one_thread()
     def posterior(self, sd_mm: float, length_mm: float = 0.0, n_modes: int = 8) -> ShapePosterior:
-        """Take the template as the measurement, with errors of this size and correlation length on each axis."""
+        """Take the template as the measurement, with errors of this sd and correlation length."""
         measured, triangles = self.template.points, self.template.triangles
         patches = Coarsening.of(self.template, min(_PATCHES, len(measured) // 8))
         surface = Mesh(self._smoothed(), triangles)
@@ -111,7 +111,10 @@ class ShapeModel:
 
         # Moving or turning the whole changes no shape.
         centred = mean - weights @ mean
-        motions = [*(np.broadcast_to(axis, mean.shape) for axis in np.eye(3)), *np.cross(np.eye(3)[:, None], centred)]
+        motions = [
+            *(np.broadcast_to(axis, mean.shape) for axis in np.eye(3)),
+            *np.cross(np.eye(3)[:, None], centred),
+        ]
         rigid = np.linalg.qr(np.array([spectrum.project(each).ravel() for each in motions]).T)[0]
         free = np.eye(len(prior)) - rigid @ rigid.T
         covariance = free @ (covariance + covariance.T) / 2 @ free

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.cache import cached_arrays
 from cardiuq.core.seeds import stream
 from cardiuq.geometry.mesh import UAC, Mesh
 
@@ -27,6 +28,16 @@ _WAVES = 24
 
 def generated_atrium(number: int, n_nodes: int = 5000) -> Mesh:
     """Return one of an endless population. All of a size share their nodes and triangles."""
+    dome = cached_arrays("domes", [n_nodes], lambda: _dome(n_nodes))
+    directions, triangles = dome["directions"], dome["triangles"]
+    points, data = _shaped(directions, stream(number, "atrium")), {UAC: _coordinates(directions)}
+    return Mesh(
+        points, triangles, data, file_nodes=np.arange(len(points)), file_cells=np.arange(len(triangles))
+    )
+
+
+def _dome(n_nodes: int) -> dict[str, np.ndarray]:
+    """Return the unit sphere with its five openings."""
     from scipy.spatial import ConvexHull
 
     centres = np.array([*_directions(VEINS), [0, 0, -1]])
@@ -42,8 +53,7 @@ def generated_atrium(number: int, n_nodes: int = 5000) -> Mesh:
     triangles = np.unique(triangles, axis=0)
     inward = np.linalg.det(directions[triangles]) < 0
     triangles[inward] = triangles[inward, ::-1]
-    points, data = _shaped(directions, stream(number, "atrium")), {UAC: _coordinates(directions)}
-    return Mesh(points, triangles, data, file_nodes=np.arange(len(points)), file_cells=np.arange(len(triangles)))
+    return {"directions": directions, "triangles": triangles}
 
 
 def _shaped(directions: FloatArray, rng: np.random.Generator) -> FloatArray:
@@ -51,7 +61,9 @@ def _shaped(directions: FloatArray, rng: np.random.Generator) -> FloatArray:
     angles = np.arccos(np.clip(directions @ _directions(np.array([*VEINS, APPENDAGE])).T, -1, 1))
     heights = np.array([*[0.2] * len(VEINS), 0.3]) * np.exp(0.2 * rng.normal(size=len(VEINS) + 1))
     radius = 1 + np.exp(-((angles / 0.3) ** 2)) @ heights
-    points = directions * radius[:, None] * _RADII_MM * np.exp(0.05 * rng.normal() + 0.05 * rng.normal(size=3))
+    points = (
+        directions * radius[:, None] * _RADII_MM * np.exp(0.05 * rng.normal() + 0.05 * rng.normal(size=3))
+    )
     waves = np.cos(directions @ rng.normal(0, 1.3, (3, _WAVES)) + rng.uniform(0, 2 * np.pi, _WAVES))
     return points + waves @ rng.normal(0, 1.5 * np.sqrt(2 / _WAVES), (_WAVES, 3))
 
@@ -80,6 +92,8 @@ def _fibonacci(count: int) -> FloatArray:
 def _circle(centre: FloatArray, angle: float, step: float) -> FloatArray:
     first = np.cross(centre, [0, 1, 0])
     first /= np.linalg.norm(first)
-    turns = np.linspace(0, 2 * np.pi, max(round(2 * np.pi * np.sin(angle) / step), 5), endpoint=False)[:, None]
+    turns = np.linspace(0, 2 * np.pi, max(round(2 * np.pi * np.sin(angle) / step), 5), endpoint=False)[
+        :, None
+    ]
     around = np.cos(turns) * first + np.sin(turns) * np.cross(centre, first)
     return np.cos(angle) * centre + np.sin(angle) * around

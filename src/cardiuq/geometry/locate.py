@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -11,31 +13,42 @@ from cardiuq.core.arrays import FloatArray, IntArray
 _NEAREST_NODES = 4
 
 
-def interpolation(
-    nodes: FloatArray, triangles: IntArray, points: FloatArray, near: IntArray | None = None
-) -> sparse.csr_array:
-    """Return the matrix that takes values at `nodes` to the closest place on the triangles to each point.
+class Locator:
+    """Triangles between `nodes`, which have two coordinates or three."""
 
-    Only the triangles around `near`, (n_points, k), are tried; by default around the nearest nodes.
-    """
-    if near is None:
-        used = np.unique(triangles)
-        near = used[KDTree(nodes[used]).query(points, k=range(1, min(_NEAREST_NODES, len(used)) + 1))[1]]
-    around = np.argsort(triangles.ravel(), kind="stable") // 3
-    counts = np.bincount(triangles.ravel(), minlength=len(nodes))
-    starts = np.cumsum(counts) - counts
-    least = np.full(len(points), np.inf)
-    chosen, weights = np.zeros(len(points), dtype=np.int64), np.zeros((len(points), 3))
-    for centre in near.T:
-        for slot in range(counts[centre].max(initial=0)):
-            rows = np.flatnonzero((counts[centre] > slot) & (least > 1e-24))
-            tried = around[starts[centre[rows]] + slot]
-            shares, squares = _closest(nodes[triangles[tried]] - points[rows, None])
-            closer = squares < least[rows]
-            rows = rows[closer]
-            least[rows], chosen[rows], weights[rows] = squares[closer], tried[closer], shares[closer]
-    entries = (weights.ravel(), triangles[chosen].ravel(), np.arange(0, weights.size + 1, 3))
-    return sparse.csr_array(entries, shape=(len(points), len(nodes)))
+    def __init__(self, nodes: FloatArray, triangles: IntArray) -> None:
+        self._nodes, self._triangles = nodes, triangles
+        self._around = np.argsort(triangles.ravel(), kind="stable") // 3
+        self._counts = np.bincount(triangles.ravel(), minlength=len(nodes))
+        self._starts, self._used = np.cumsum(self._counts) - self._counts, np.flatnonzero(self._counts)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self._nodes[self._used])
+
+    def weights(self, points: FloatArray, near: IntArray | None = None) -> sparse.csr_array:
+        """Return the matrix that takes values at the nodes to the closest place to each point.
+
+        Only the triangles around `near`, (n_points, k), are tried; by default around the nearest nodes.
+        """
+        if near is None:
+            near = self._used[
+                self._tree.query(points, k=range(1, min(_NEAREST_NODES, len(self._used)) + 1))[1]
+            ]
+        least = np.full(len(points), np.inf)
+        chosen, weights = np.zeros(len(points), dtype=np.int64), np.zeros((len(points), 3))
+        for centre in near.T:
+            for slot in range(self._counts[centre].max(initial=0)):
+                rows = np.flatnonzero((self._counts[centre] > slot) & (least > 1e-24))
+                if not len(rows):
+                    break
+                tried = self._around[self._starts[centre[rows]] + slot]
+                shares, squares = _closest(self._nodes[self._triangles[tried]] - points[rows, None])
+                closer = squares < least[rows]
+                rows = rows[closer]
+                least[rows], chosen[rows], weights[rows] = squares[closer], tried[closer], shares[closer]
+        entries = (weights.ravel(), self._triangles[chosen].ravel(), np.arange(0, weights.size + 1, 3))
+        return sparse.csr_array(entries, shape=(len(points), len(self._nodes)))
 
 
 def _closest(corners: FloatArray) -> tuple[FloatArray, FloatArray]:

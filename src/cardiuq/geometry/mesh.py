@@ -127,7 +127,7 @@ class Mesh:
         return connected_components(self.graph, directed=False)[1]
 
     def with_collars(self, heights: FloatArray) -> Mesh:
-        """Return the surface with a tube on each rim, ringed at these heights. The nodes keep their numbers."""
+        """Return the surface with a tube on each rim, ringed at these heights. New nodes come last."""
         edges, labels = rims(self.triangles)
         points, triangles = [self.points], [self.triangles]
         for label in np.unique(labels):
@@ -193,7 +193,7 @@ class Mesh:
 
 
 def across_seam(uac: FloatArray, cells: IntArray) -> BoolArray:
-    """Mark the edges or triangles in which atrial coordinates jump, from the posterior wall to the anterior."""
+    """Mark the edges or triangles in which atrial coordinates jump, from one wall to the other."""
     spans = np.ptp(uac[cells], axis=1).max(axis=1)
     return spans > 8 * np.median(spans)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -61,10 +61,15 @@ def atrial_coordinates(geometry: Geometry) -> FloatArray:
 
 def at_coordinates(geometry: Geometry, wanted: FloatArray) -> Any:
     """Return the matrix that takes values at the nodes to (n, 2) atrial coordinates."""
-    from cardiuq.geometry.locate import interpolation
+    return _atlas(geometry).weights(wanted)
+
+
+@lru_cache(maxsize=2)
+def _atlas(geometry: Geometry) -> Any:
+    from cardiuq.geometry.locate import Locator
 
     uac, triangles = atrial_coordinates(geometry), geometry.faces()
-    return interpolation(uac, triangles[~across_seam(uac, triangles)], wanted)
+    return Locator(uac, triangles[~across_seam(uac, triangles)])
 
 
 def in_mm(geometry: Geometry, position: Position | Sequence[float]) -> list[float]:

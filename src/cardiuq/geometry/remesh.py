@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.cache import cached_arrays
 from cardiuq.core.errors import InputError
-from cardiuq.geometry.locate import interpolation
+from cardiuq.geometry.locate import Locator
 from cardiuq.geometry.mesh import Mesh
 
 FEWEST_NODES, MOST_NODES = 100, 5_000_000
@@ -68,7 +68,7 @@ class Coarsening:
         if self.mesh is self.fine:
             return sparse.eye_array(self.fine.n_nodes, format="csr")
         near = np.maximum(self.cells, 0)[:, None]
-        weights = interpolation(self.mesh.points, self.mesh.triangles, self.fine.points, near)
+        weights = Locator(self.mesh.points, self.mesh.triangles).weights(self.fine.points, near)
         return (weights * (self.cells >= 0)[:, None]).tocsr()
 
 

@@ -75,7 +75,10 @@ class GeometrySettings(Settings):
 
     @model_validator(mode="after")
     def _is_one_shape(self) -> Self:
-        if sum(each is not None for each in (self.box, self.ellipsoid, self.mask, self.mesh, self.atrium)) != 1:
+        if (
+            sum(each is not None for each in (self.box, self.ellipsoid, self.mask, self.mesh, self.atrium))
+            != 1
+        ):
             raise ValueError("Give exactly one of box, ellipsoid, mask, mesh and atrium.")
         if self.mesh is None and self.dx is None:
             raise ValueError("This needs `dx`, the spacing of its nodes in mm. Add it.")

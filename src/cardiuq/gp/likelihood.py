@@ -82,12 +82,15 @@ def maximise_likelihood(
     ]
     if start is not None:
         guesses = [np.log(np.append(start.length_scales / width, start.nugget))]
+    active = None if start is None else start.reduced_to
+    if active:
+        bounds[active:-1] = np.log(LENGTH_BOUNDS[1])
     guesses = [np.clip(guess, *bounds.T) for guess in guesses]
     # Noise and fine detail explain the same data, so there is often a peak for each. Few runs give more.
     guesses = guesses[: 2 if len(x) > 100 else 3]
     _, theta = max((_climb(likelihood, guess, bounds) for guess in guesses), key=lambda peak: peak[0])
     nugget = nugget or float(np.exp(theta[-1]))
-    return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget, axes)
+    return Hyperparameters(kernel, mean, np.exp(theta[:-1]) * width, nugget, axes, active)
 
 
 def _climb(likelihood: Likelihood, guess: FloatArray, bounds: FloatArray) -> tuple[float, FloatArray]:

@@ -32,6 +32,8 @@ class Hyperparameters:
     length_scales: FloatArray
     nugget: float
     axes: FloatArray | None = None
+    reduced_to: int | None = None
+    """If only the first few axes have a learned length scale, how many. The trend has the rest."""
 
     @property
     def turning(self) -> FloatArray:

@@ -55,6 +55,7 @@ def effort(summary: Summary) -> str:
     emulator, runs = summary.get("emulator"), count(summary["runs"], "run")
     if emulator:
         rounds = count(emulator["rounds"], "round")
+        rounds += f", {emulator['cheap_runs']:,} on a coarser mesh" * bool(emulator["cheap_runs"])
         return f"It took {emulator['runs']:,} runs of the simulator in {rounds}, and {runs} of emulators."
     return f"It took {runs} of the simulator, of which {summary['failed']:,} failed."
 

@@ -47,6 +47,28 @@ class View:
         nodes, weights, light = (np.concatenate([each[:rows] for each in three], axis=1) for three in parts)
         return cls(nodes, weights, light)
 
+    @classmethod
+    def around(cls, points: FloatArray, faces: IntArray, pixels: int) -> list[View]:
+        """Look at a surface from four sides, with its longest axis level. A flat one has one view."""
+        centred = points - points.mean(axis=0)
+        spread, axes = np.linalg.eigh(centred.T @ centred)
+        if spread[0] <= 1e-12 * spread[2]:
+            return [
+                cls(
+                    *_rasterise(
+                        points if np.ptp(points[:, 2]) == 0 else centred @ axes[:, ::-1], faces, pixels
+                    )
+                )
+            ]
+        level, up = axes[:, 2], axes[:, 1]
+        turns = (
+            np.cos(angle) * up + np.sin(angle) * np.cross(level, up) for angle in np.arange(4) * np.pi / 2
+        )
+        return [
+            cls(*_rasterise(centred @ np.array([level, top, np.cross(level, top)]).T, faces, pixels))
+            for top in turns
+        ]
+
     def sample(self, values: FloatArray) -> FloatArray:
         return np.where(self.light > 0, (values[self.nodes] * self.weights).sum(axis=-1), np.nan)
 
@@ -87,11 +109,13 @@ def _camera(turn_degrees: float, tilt_degrees: float) -> FloatArray:
     return np.array([right, np.cross(towards, right), towards])
 
 
-def _rasterise(points: FloatArray, triangles: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
+def _rasterise(
+    points: FloatArray, triangles: IntArray, pixels: int = _PIXELS
+) -> tuple[IntArray, FloatArray, FloatArray]:
     """Find the nearest triangle at each pixel's centre. The viewer looks down the third axis."""
     low, size = points.min(axis=0), np.ptp(points, axis=0)
-    scaled = (points - low) * _PIXELS / size[:2].max()
-    columns, rows = np.maximum(np.round(size[:2] * _PIXELS / size[:2].max()), 1).astype(int)
+    scaled = (points - low) * pixels / size[:2].max()
+    columns, rows = np.maximum(np.round(size[:2] * pixels / size[:2].max()), 1).astype(int)
     hits = [
         _hits(scaled, triangles[at : at + _CHUNK], columns, rows) for at in range(0, len(triangles), _CHUNK)
     ]

@@ -264,7 +264,7 @@ def _with_doubtful_boundary(
 def _honest_errors(emulator: Emulator) -> FloatArray:
     """Hyperparameters that were fitted to the runs flatter their left-out errors (Akaike's correction)."""
     (n, d), model, check = emulator.x.shape, emulator.model, emulator.validation
-    fitted = d + (model.axes is not None) * angles(d) if isinstance(model, Hyperparameters) else 0
+    fitted = d + angles(model) if isinstance(model, Hyperparameters) else 0
     return (check.simulated - check.loo_mean) * np.sqrt(1 + 2 * fitted / n)
 
 

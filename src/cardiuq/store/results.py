@@ -184,6 +184,23 @@ class Results:
     def protocol_design(self) -> Drawn:
         return self._drawn("protocol_design")
 
+    @cached_property
+    def activation_map(self) -> Drawn:
+        return self._drawn("activation_map")
+
+    @cached_property
+    def fields(self) -> Drawn:
+        return self._drawn("fields")
+
+    @cached_property
+    def ablation(self) -> Drawn:
+        return self._drawn("ablation")
+
+    @property
+    def truth(self) -> dict[str, float]:
+        """The point that `synthetic` observations came from; otherwise nothing."""
+        return (self.spec.settings.get("synthetic") or {}).get("truth", {})
+
     @property
     def posterior(self) -> xr.Dataset:
         """The calibration's draws, over `chain` and `draw`."""

@@ -151,7 +151,7 @@ def _draft(stage: str, draft: Draft) -> None:
     task.draft(draft, simulator, stage, summary=[draft.layout.summary_of(name)])
 
 
-_advance = partial(advance_section, task_of)
+check_section, _advance = task_of, partial(advance_section, task_of)
 draft_population, populate = partial(_draft, "populate"), partial(_advance, POPULATION)
 draft_hierarchical, calibrate_cells = partial(_draft, "calibrate_cells"), partial(_advance, HIERARCHICAL)
 draft_assimilation, assimilate = partial(_draft, "assimilate"), partial(_advance, ASSIMILATION)

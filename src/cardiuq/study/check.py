@@ -106,10 +106,9 @@ def numerical_error(study: Study, points: Any = None) -> xr.Dataset:
 
 def _refine(study: Study, points: Any) -> Refinement:
     from cardiuq.store.datasets import points_matrix
-    from cardiuq.study.maps import tissue_of
     from cardiuq.tissue.refine import refine
 
-    simulator = tissue_of(study)
+    simulator = study.tissue()
     matrix = simulator.baseline[None] if points is None else points_matrix(points, study.space.names)
     with study.locating():
         return refine(simulator, matrix)
@@ -121,9 +120,8 @@ def _verdict(runs: Runs) -> str:
 
 def _describe_tissue(study: Study) -> Iterator[str]:
     from cardiuq.geometry.build import describe_geometry
-    from cardiuq.study.maps import tissue_of
 
-    simulator = tissue_of(study)
+    simulator = study.tissue()
     yield f"The tissue is {describe_geometry(simulator.preparation.geometry)}."
     preparation = simulator.preparation
     for name, offset in preparation.probe_offsets().items():

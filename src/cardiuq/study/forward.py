@@ -182,12 +182,9 @@ class Forward:
         )
 
 
-def check_sections(study: Study) -> None:
-    """Refuse whatever in either section can be known to be wrong before anything has run."""
-    for name in SECTIONS:
-        if getattr(study.settings, name):
-            with locating(study.path):
-                Forward.of(study, name).check()
+def check_section(study: Study, name: str) -> None:
+    with locating(study.path):
+        Forward.of(study, name).check()
 
 
 def describe_plans(study: Study) -> Iterator[str]:

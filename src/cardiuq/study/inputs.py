@@ -75,6 +75,21 @@ def own_draws(results: Results, source: str, names: Sequence[str]) -> Draws:
     return {name: results.posterior[name].values.ravel() for name in names}
 
 
+def best_source(settings: StudySettings) -> str:
+    """Return the most informed draws that a study makes. An optimiser's one point is no posterior."""
+    if settings.calibration and settings.calibration.method != "optimise":
+        return "posterior"
+    return "region" if settings.history_matching else "prior"
+
+
+def draws_from(results: Results, source: str, count: int) -> FloatArray:
+    """Return all of a study's own draws as (n_draws, n_parameters), or `count` from the prior."""
+    space = results.space
+    if source == "prior":
+        return space.sample(count, stream(results.seed, "prior draws"))
+    return np.column_stack(list(own_draws(results, source, space.names).values()))
+
+
 def own_stand_in(study: StudySettings, own: StudySettings, section: PropagationSection) -> Draws:
     """Return rows in the shape of the draws that the study will make, so that runs can be counted."""
     maker = MAKERS[str(section.inputs)]

@@ -86,9 +86,16 @@ class Task:
         with locating(self.study.path, *self.key):
             return self.work(Served(self.study, lambda points: _run(self.study, points, cores)), None)
 
-    def draft(self, draft: Draft, simulator: str | None, *call: str, summary: Sequence[Path] = ()) -> None:
+    def draft(
+        self,
+        draft: Draft,
+        simulator: str | None,
+        *call: str,
+        summary: Sequence[Path] = (),
+        after: Sequence[Path] = (),
+    ) -> None:
         """Declare the jobs, which run the stage and arguments `call`, and then the number of a batch."""
-        layout, before = draft.layout, list[Path]()
+        layout, before = draft.layout, list(after)
         runs: list[Path] = []
         for number, count in enumerate(self.batches, start=1):
             part = layout.round(self.folder, number)
@@ -101,7 +108,7 @@ class Task:
                 long=True,
             )
             runs.append(layout.runs(part))
-            before = [*runs, _handover(layout, part)]
+            before = [*after, *runs, _handover(layout, part)]
         outputs = [layout.root / self.result, *summary]
         if self.emulator:
             draft.step(*call, inputs=before, outputs=outputs, long=True)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from cardiuq.config.document import LocatedError
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.tables import read_table
@@ -23,9 +22,6 @@ from cardiuq.study.analyses.maps import NAME
 from cardiuq.study.points import check_output
 from cardiuq.study.simulation import Job
 from cardiuq.study.study import Study, load_study
-
-if TYPE_CHECKING:
-    from cardiuq.tissue.simulator import TissueSimulator
 
 REPORTED_PROTOCOLS = 4
 
@@ -67,7 +63,7 @@ def export_maps(
     """Write a .nc or .pvd file, and return the status of each protocol."""
     check_output(output, table, (".nc", ".pvd"))
     study = load_study(study_file)
-    simulator, names = tissue_of(study), study.space.names
+    simulator, names = study.tissue(), study.space.names
     points = read_table(table, names).matrix(names) if table else simulator.baseline[None]
     if len(points) != 1:
         raise InputError(f"{table}: Maps are of one run, and this has {len(points)} rows. Keep one.")
@@ -87,14 +83,6 @@ def export_maps(
             return [maps.attrs[simulator.catalogue.label(name, "status")] for name in protocols]
 
 
-def tissue_of(study: Study) -> TissueSimulator:
-    from cardiuq.tissue.simulator import TissueSimulator
-
-    if not isinstance(study.simulator, TissueSimulator):
-        raise LocatedError(f"{study.path}: This needs a simulator of `kind: tissue`.")
-    return study.simulator
-
-
 def _one_point(study: Study, point: Any) -> FloatArray:
     if point is None:
         return study.simulator.baseline
@@ -105,7 +93,7 @@ def _one_point(study: Study, point: Any) -> FloatArray:
 
 
 def _write(study: Study, point: FloatArray, path: Path, protocols: Sequence[str], **filming: Any) -> None:
-    simulator = tissue_of(study)
+    simulator = study.tissue()
     for name in set(protocols) - set(simulator.benches):
         listing = f"The protocols are {', '.join(simulator.benches)}."
         raise InputError(f"There is no protocol {name!r}. {suggest(name, simulator.benches, listing)}")

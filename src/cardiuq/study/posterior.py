@@ -18,6 +18,8 @@ from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.observations import Observations
 from cardiuq.core.runs import SCATTER, Runs, concatenate
+from cardiuq.core.seeds import stream
+from cardiuq.design.cube import latin_hypercube
 from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.loops import CODE, Task, conclude, is_costly, with_emulator
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from cardiuq.study.draft import Draft
 
 CALIBRATION, PREDICTION, COMPARISON = "calibration", "prediction", "comparison"
+_CHEAP = f"{CALIBRATION}/cheap"
 COSTLY_PREDICTION_RUNS = 150
 NUMERICAL_RUNS = {"cell": 16, "clamp": 16, "tissue": 1}
 
@@ -97,6 +100,7 @@ class Model:
                 seed=seed,
                 start=start,
                 runs=runs,
+                cheap=self._cheap_runs(layout),
                 journal=journal,
             )
             if matched and start is None:
@@ -117,6 +121,44 @@ class Model:
             0 if settings.method == "eki" else most.get(settings.method) or settings.max_runs,
             settings.emulator or False,
         )
+
+    @cached_property
+    def cheap(self) -> Study | None:
+        """The study on its coarser mesh. Rivals have no cheap level."""
+        if self.name or not (level := self.settings.cheap_level):
+            return None
+        geometry = getattr(self.study.settings.simulator, "geometry", None)
+        with locating(self.whole.path, *self.key, "cheap_level"):
+            if not (geometry and geometry.is_surface and self.settings.emulator):
+                raise InputError("This needs tissue on a mesh, and emulators. Remove it.")
+            simulator = self.study.settings.simulator.model_dump(mode="json")
+            simulator["geometry"]["coarsen"] *= level.coarsen
+            variant = Variant(simulator=simulator, outputs=list(self.observations.outputs))
+            return self.study.varied(variant, f"{CALIBRATION}.cheap_level")
+
+    def cheap_design(self, layout: Layout | None) -> FloatArray:
+        """Fill the region that history matching kept, or else the prior."""
+        assert self.settings.cheap_level is not None
+        count, space, rng = (
+            self.settings.cheap_level.runs,
+            self.study.space,
+            stream(self.whole.settings.seed, _CHEAP),
+        )
+        start = _matched(layout, False)[0] if layout and self.whole.settings.history_matching else None
+        return (
+            space.from_unit(latin_hypercube(count, len(space), rng))
+            if start is None
+            else rng.permutation(start)[:count]
+        )
+
+    def _cheap_runs(self, layout: Layout | None) -> Runs | None:
+        from cardiuq.store.results import Results
+
+        if not self.cheap:
+            return None
+        if layout:
+            return Results(layout, Spec.read(layout)).runs(_CHEAP)
+        return concatenate(list(self.cheap.run_in_blocks(self.cheap_design(None))))
 
     def _fit_traces(self, simulator: Any, journal: Any) -> Analysis:
         from cardiuq.calibrate.identify.calibration import calibrate_to_traces
@@ -142,6 +184,8 @@ class Model:
         with locating(self.whole.path, *self.key):
             if not len(self.study.space):
                 raise InputError("There is nothing to calibrate. Give at least one parameter a prior.")
+            if self.cheap:
+                self.cheap.simulator  # noqa: B018  (building it checks the coarser mesh)
             if self.study.settings.fits_traces():
                 from cardiuq.calibrate.identify import calibration
 
@@ -307,15 +351,11 @@ def models_of(study: Study) -> Iterator[Model]:
     )
 
 
-def check_sections(study: Study) -> None:
-    """Refuse whatever in the three sections can be known to be wrong before anything has run."""
-    settings = study.settings
+def check_section(study: Study, name: str) -> None:
+    if name == COMPARISON:
+        return _check_comparison(study, study.settings.comparison)
     for model in models_of(study):
-        model.check()
-        if settings.prediction:
-            Predictor(model).check()
-    if settings.comparison:
-        _check_comparison(study, settings.comparison)
+        (model if name == CALIBRATION else Predictor(model)).check()
 
 
 def _check_comparison(study: Study, section: Any) -> None:
@@ -357,7 +397,14 @@ def draft_calibration(draft: Draft) -> None:
     if draft.study.settings.history_matching:
         draft.follow("history_matching")
     draft.scope(CALIBRATION, model.causes(draft, None), CODE)
-    model.task().draft(draft, None, "calibrate", summary=[draft.layout.summary_of(CALIBRATION)])
+    layout, after = draft.layout, []
+    if model.cheap and (level := model.settings.cheap_level):
+        draft.part(
+            _CHEAP, "the cheap level", level.runs, draft.simulator(model.cheap, label="the cheap level")
+        )
+        draft.step("design_cheap_level", outputs=[layout.design(_CHEAP)], local=True)
+        after = [layout.runs(_CHEAP)]
+    model.task().draft(draft, None, "calibrate", summary=[layout.summary_of(CALIBRATION)], after=after)
 
 
 def draft_prediction(draft: Draft) -> None:
@@ -393,6 +440,11 @@ def draft_comparison(draft: Draft) -> None:
 def calibrate(layout: Layout, number: str | None = None) -> None:
     if analysis := Model.frozen(layout).task(layout).advance(layout, number):
         conclude(layout, CALIBRATION, analysis.summary)
+
+
+def design_cheap_level(layout: Layout) -> None:
+    model = Model.frozen(layout)
+    write_design(layout.design(_CHEAP), model.study.space.names, model.cheap_design(layout))
 
 
 def calibrate_rival(layout: Layout, name: str, number: str | None = None) -> None:

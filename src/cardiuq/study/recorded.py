@@ -97,7 +97,7 @@ def _draft(stage: str, draft: Draft) -> None:
     task_of(draft.study, name).draft(draft, None, stage, summary=[draft.layout.summary_of(name)])
 
 
-_advance = partial(advance_section, task_of)
+check_section, _advance = task_of, partial(advance_section, task_of)
 draft_identifiability, identify = partial(_draft, "identify"), partial(_advance, IDENTIFIABILITY)
 draft_protocol_design, design_protocol = (
     partial(_draft, "design_protocol"),

@@ -20,6 +20,7 @@ from cardiuq.core.errors import InputError
 from cardiuq.core.launcher import available_cores
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.space import ParameterSpace
+from cardiuq.study.analyses import analyses
 from cardiuq.study.bundle import find_study
 from cardiuq.study.inputs import complete_parameters
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from cardiuq.calibrate.bayes.result import Analysis as Drawn
     from cardiuq.sensitivity.analysis import Analysis
     from cardiuq.store.spec import Spec
+    from cardiuq.tissue.simulator import TissueSimulator
 
 LARGEST_BLOCK = 4096
 SMALLEST_SHARED_BLOCK = 32
@@ -108,6 +110,13 @@ class Study:
         key, factor, least = ("tolerance", 0.01, 1e-10) if given.kind == "cell" else ("max_step", 0.25, 1e-4)
         finer = given.model_copy(update={key: max(getattr(given, key) * factor, least)})
         return replace(self, settings=self.settings.model_copy(update={"simulator": finer}))
+
+    def tissue(self, *key: str) -> TissueSimulator:
+        """Return the simulator, or refuse any that is not of tissue, at this key."""
+        if self.settings.simulator.kind != "tissue":
+            with locating(self.path, *key):
+                raise InputError("This needs a simulator of `kind: tissue`.")
+        return cast(Any, self.simulator)
 
     @property
     def ranks(self) -> int:
@@ -219,33 +228,19 @@ class Study:
                 pool.shutdown(cancel_futures=True)
 
 
+def _complete(content: dict[str, Any], path: Path) -> None:
+    complete_parameters(content, path.parent)
+    if "synthetic" in content:
+        from cardiuq.study.synthetic import complete_synthetic
+
+        complete_synthetic(content, path)
+
+
 def load_study(path: Path | str) -> Study:
     """Read and check a study file, or the shipped study of that name. A mistake raises `InputError`."""
     path = find_study(path)
-    study = Study(path, read_settings(path, complete_parameters), path.absolute().parent)
+    study = Study(path, read_settings(path, _complete), path.absolute().parent)
     study.simulator  # noqa: B018  (building it checks the model and the outputs)
-    matching = study.settings.history_matching
-    if matching and matching.measure != "worst":
-        from cardiuq.calibrate.implausibility import Measure
-
-        with locating(path):
-            Measure.of(matching, len(study.settings.observations))
-    if study.settings.propagation or study.settings.sensitivity:
-        from cardiuq.study.forward import check_sections
-
-        check_sections(study)
-    if study.settings.calibration:
-        from cardiuq.study import posterior
-
-        posterior.check_sections(study)
-    for name in ("population", "hierarchical", "assimilation"):
-        if getattr(study.settings, name):
-            from cardiuq.study.cells import task_of
-
-            task_of(study, name)
-    for name in ("identifiability", "protocol_design"):
-        if getattr(study.settings, name):
-            from cardiuq.study import recorded
-
-            recorded.task_of(study, name)
+    for name in study.settings.analyses():
+        analyses()[name].check(study)
     return study

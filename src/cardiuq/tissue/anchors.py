@@ -13,7 +13,11 @@ _LEAST_SHARE = 1 / 3
 
 
 def anchors(
-    points: FloatArray, faces: IntArray, rims: tuple[IntArray, IntArray], phases: Sequence[IntArray], core_mm: float
+    points: FloatArray,
+    faces: IntArray,
+    rims: tuple[IntArray, IntArray],
+    phases: Sequence[IntArray],
+    core_mm: float,
 ) -> list[int]:
     """Return a node of each anchor that holds at a third of the moments in `phases`, the steadiest first."""
     from scipy.spatial.distance import cdist

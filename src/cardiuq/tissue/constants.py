@@ -40,7 +40,9 @@ class _Layer:
 
     @property
     def is_fixed(self) -> bool:
-        return self.parameter is None and self.weight is None and np.ndim(self.value) == 0 and not self.varying
+        return (
+            self.parameter is None and self.weight is None and np.ndim(self.value) == 0 and not self.varying
+        )
 
     def apply(self, before: Value, point: FloatArray) -> Value:
         value = self.value if self.parameter is None else float(point[self.parameter])
@@ -111,17 +113,23 @@ class Constants:
     def coefficients(self, name: str, point: FloatArray) -> FloatArray:
         """Return those of a field or the shape. Any that is no parameter is 0."""
         given = dict(zip(self._names, point, strict=False))
-        return np.array([given.get(each, 0.0) for each in self._preparation.settings.coefficients().get(name, ())])
+        return np.array(
+            [given.get(each, 0.0) for each in self._preparation.settings.coefficients().get(name, ())]
+        )
 
     def _of_fields(self) -> Iterator[_Layer]:
         def factor(name: str, modes: FloatArray, point: FloatArray) -> FloatArray:
             return np.exp(modes @ self.coefficients(name, point))
 
         for name, field in self._preparation.settings.fields.items():
-            key, varying = ("simulator", "fields", name, "scales"), partial(factor, name, self._preparation.modes(name))
+            key, varying = (
+                ("simulator", "fields", name, "scales"),
+                partial(factor, name, self._preparation.modes(name)),
+            )
             with under(*key):
-                given = [field.scales] if isinstance(field.scales, str) else field.scales
-                constants = [each for one in given for each in self._resolve(one, "scales", uniform=False)]
+                constants = [
+                    each for one in field.constants for each in self._resolve(one, "scales", uniform=False)
+                ]
             yield from (_Layer(each, "scales", key, varying=varying) for each in dict.fromkeys(constants))
 
     def _on(self, mode: Mode, name: str | None = None) -> list[_Layer]:

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-import meshio
 import numpy as np
 import xarray as xr
 
 from cardiuq.core.files import replacing
 from cardiuq.geometry.build import Geometry
-
-_CELL_TYPES = {2: "line", 3: "triangle", 4: "quad", 8: "hexahedron"}
+from cardiuq.geometry.surface_data import write_vtu
 
 
 def write_paraview(path: Path, geometry: Geometry, maps: xr.Dataset, prefix: str = "") -> None:
@@ -20,11 +18,10 @@ def write_paraview(path: Path, geometry: Geometry, maps: xr.Dataset, prefix: str
     `prefix` is taken off the maps' names.
     """
     cells, folder = geometry.cells(), path.with_suffix("")
-    blocks, points = [(_CELL_TYPES[cells.shape[1]], cells)], geometry.points.astype(np.float32)
+    points = geometry.points.astype(np.float32)
 
     def write(name: str, data: Mapping[str, np.ndarray]) -> str:
-        with replacing(folder / name) as scratch:
-            meshio.write_points_cells(scratch, points, blocks, point_data=dict(data), file_format="vtu")
+        write_vtu(folder / name, points, cells, data)
         return f"{folder.name}/{name}"
 
     nodal = {

@@ -15,6 +15,7 @@ from cardiuq.core.errors import InputError
 from cardiuq.core.files import replacing
 from cardiuq.core.runs import OK
 from cardiuq.geometry.grid import Grid
+from cardiuq.geometry.surface_data import node_coordinates
 from cardiuq.tissue.bench import TWIN_FRAMES, Bench, Setting, mean_difference, traces_at, twin_frames
 from cardiuq.tissue.experiment import Demand, Experiment
 from cardiuq.tissue.measure import Missing, Response
@@ -55,9 +56,7 @@ def write_maps(
             variables[catalogue.label(protocol, name)] = (own, values, notes)
         attributes |= {catalogue.label(protocol, name): fact for name, fact in facts.items()}
     if setting.is_root:
-        dataset = xr.Dataset(variables, attrs=attributes).assign_coords(
-            {axis: ("node", at, {"units": "mm"}) for axis, at in zip("xyz", geometry.points.T, strict=True)}
-        )
+        dataset = xr.Dataset(variables, attrs=attributes).assign_coords(node_coordinates(geometry.points))
         dataset.coords["source_node"] = ("node", catalogue.preparation.source_nodes, {"units": "1"})
         dataset["frame_node"] = ("frame_node", filmed, {"units": "1"})
         dataset["faces"] = (("face", "corner"), faces, {"units": "1"})

@@ -38,6 +38,10 @@ class TissueTarget(Target):
     region: str | None = None
     weight: FieldSettings | None = None
 
+    def scales_all(self, names: list[str]) -> bool:
+        """Say whether it multiplies all of these, everywhere."""
+        return self.mode == "scales" and not (self.region or self.weight) and set(names) <= set(self.names)
+
 
 class Changes(Settings):
     """Constants, initial states or diffusivities, each with a number or a field."""

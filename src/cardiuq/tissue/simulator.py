@@ -262,7 +262,9 @@ class TissueSimulator:
 
     def _units(self, outputs: Mapping[str, Output]) -> dict[str, str]:
         units = {name: self._unit_of(target) for name, target in self.targets.items()}
-        units |= {name: "1" for each in self.settings.coefficients().values() for name in each if name in units}
+        units |= {
+            name: "1" for each in self.settings.coefficients().values() for name in each if name in units
+        }
         units |= {name: self.catalogue.unit(output) for name, output in outputs.items()}
         units |= {name: ECG_UNIT if name.endswith(".ecg") else self.model.range.unit for name in self._traces}
         return {name: unit for name, unit in units.items() if unit}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,30 @@ def sources_of(settings: TissueSettings, folder: Path) -> list[Path]:
 
 
 def modes_of(geometry: Geometry, name: str) -> FloatArray:
-    """Return (n_nodes, n_coefficients) terms of a field's logarithm, or (n_nodes, 3, n) of the shape in mm."""
+    """Return (n_nodes, n) terms of a field's logarithm, or (n_nodes, 3, n) of the shape in mm."""
     modes = geometry.point_data[f"modes of {name}"]
     return modes.reshape(len(modes), 3, -1) if name == SHAPE else modes
 
 
 def build_varied(settings: TissueSettings, folder: Path) -> tuple[Geometry, dict[str, float]]:
-    """Return the geometry, at its posterior mean shape, and the share of variance that each set of modes holds."""
+    """Return the geometry, at its mean shape, and the share of variance that each set of modes holds."""
+    if not settings.coefficients():
+        return _build(settings, folder)
+    own = settings.model_dump_json(include={"model", "diffusivity", "geometry", "fields", "shape"})
+    with under("simulator"):
+        digests = tuple(map(file_digest, sources_of(settings, folder)))
+    return _remembered(own, folder, digests)
+
+
+@lru_cache(maxsize=2)
+def _remembered(
+    settings: str, folder: Path, digests: tuple[str | None, ...]
+) -> tuple[Geometry, dict[str, float]]:
+    """A study builds the same tissue for each of its plans and predictions."""
+    return _build(TissueSettings.model_validate_json(settings), folder)
+
+
+def _build(settings: TissueSettings, folder: Path) -> tuple[Geometry, dict[str, float]]:
     shares: dict[str, float] = {}
 
     def added(geometry: Geometry, name: str, found: dict[str, Any], **others: Any) -> Geometry:
@@ -65,7 +83,9 @@ def build_varied(settings: TissueSettings, folder: Path) -> tuple[Geometry, dict
 
     try:
         with under("simulator", "geometry"):
-            return build_geometry(settings.geometry, folder, enrich if settings.coefficients() else None), shares
+            return build_geometry(
+                settings.geometry, folder, enrich if settings.coefficients() else None
+            ), shares
     except _Elsewhere as carrier:
         raise carrier.args[0] from None
 
@@ -81,7 +101,9 @@ def _field(geometry: Geometry, field: VariationSettings) -> dict[str, Any]:
     def make() -> dict[str, Any]:
         from cardiuq.fields.expansion import KarhunenLoeve
 
-        basis = KarhunenLoeve.of(mesh, field.length, field.modes, smoothness=field.smoothness, orthogonal_to=patterns)
+        basis = KarhunenLoeve.of(
+            mesh, field.length, field.modes, smoothness=field.smoothness, orthogonal_to=patterns
+        )
         modes = np.column_stack([patterns * list(field.patterns.values()), field.sd * basis.modes])
         return {"modes": modes, "share": basis.share}
 
@@ -94,7 +116,9 @@ def _shape(geometry: Geometry, shape: ShapeSettings, folder: Path, sources: list
     def make() -> dict[str, Any]:
         from cardiuq.fields.shapes import ShapeModel
 
-        return vars(ShapeModel.of(_population(shape, folder), mesh).posterior(shape.sd, shape.length, shape.modes))
+        return vars(
+            ShapeModel.of(_population(shape, folder), mesh).posterior(shape.sd, shape.length, shape.modes)
+        )
 
     key = [mesh.points, mesh.triangles, uac, shape.model_dump_json(), *map(file_digest, sources)]
     return cached_arrays("shapes", key, make)

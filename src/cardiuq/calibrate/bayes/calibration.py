@@ -43,12 +43,14 @@ def calibrate(
     seed: int = 1,
     start: FloatArray | None = None,
     runs: Runs | None = None,
+    cheap: Runs | None = None,
     journal: Journal | None = None,
 ) -> Analysis:
     """Calibrate a simulator or a function of (n, n_parameters) points, or sample a ready likelihood.
 
     `start` holds draws from the region that is not ruled out. `runs` exist already, and emulators learn from
-    them. With a `journal`, an interrupted call resumes to the same result.
+    them, and from any runs of a `cheap` level. With a `journal`, an interrupted call resumes to the same
+    result.
     """
     settings = settings or CalibrationSettings()
     if start is not None and (np.ndim(start) != 2 or np.shape(start)[1] != len(space)):
@@ -59,7 +61,7 @@ def calibrate(
             return job.of_likelihood(model)
         if observations is None:
             raise InputError("There is nothing to calibrate to. Give observations, or a LogLikelihood.")
-        return job.of_simulator(as_simulator(model, space, observations.outputs), observations, runs)
+        return job.of_simulator(as_simulator(model, space, observations.outputs), observations, runs, cheap)
 
 
 def needing_outputs(settings: CalibrationSettings) -> str | None:
@@ -130,13 +132,15 @@ class _Job:
         groups, summary = self._described(target, draws, normalised=not isinstance(model, Misfit))
         return Analysis.of(groups, summary, {})
 
-    def of_simulator(self, simulator: Simulator, observations: Observations, runs: Runs | None) -> Analysis:
+    def of_simulator(
+        self, simulator: Simulator, observations: Observations, runs: Runs | None, cheap: Runs | None
+    ) -> Analysis:
         likelihood = check(self.settings, self.space, observations, simulator.outputs)
         direct = Direct(simulator, observations.outputs)
         forward: Forward = direct
         if emulator := emulator_settings(self.settings.emulator):
             scale = np.sqrt(observations.variance)
-            training = Training(direct, self.space, scale, emulator, self.seed, self.journal)
+            training = Training(direct, self.space, scale, emulator, self.seed, self.journal, cheap)
             forward = emulated = training.train(partial(self._explore, likelihood), self.start, runs)
         if likelihood.discrepancy.orthogonal:
             discrepancy = likelihood.discrepancy.against(self._gradient(forward, likelihood))

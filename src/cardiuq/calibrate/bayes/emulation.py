@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from cardiuq.core.space import ParameterSpace
 from cardiuq.design.cube import latin_hypercube
 from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator
 from cardiuq.emulate.failure import FailureModel, fit_failure_model
+from cardiuq.emulate.levels import TwoLevels, fit_over
 
 Explore = Callable[[Forward, int], FloatArray]
 """From a forward model and a seed to points, in own units, that cover where it will be used."""
@@ -39,14 +41,20 @@ class Emulated:
     """An emulator for each output, and a model of where runs fail."""
 
     space: ParameterSpace
-    emulators: Sequence[Emulator]
+    emulators: Sequence[Emulator | TwoLevels]
     failure: FailureModel | None
 
     @classmethod
     def of(
-        cls, space: ParameterSpace, points: FloatArray, values: FloatArray, focus: FloatArray, seed: int
+        cls,
+        space: ParameterSpace,
+        points: FloatArray,
+        values: FloatArray,
+        focus: FloatArray,
+        seed: int,
+        cheap: Sequence[Any] = (),
     ) -> Emulated:
-        """Fit to runs, with NaN where they failed, for use near any `focus` points."""
+        """Fit to runs, with NaN where they failed, for use near any `focus`, over any `cheap` level."""
         x, ok = space.to_scaled(points), ~np.isnan(values[:, 0])
         require_some(int(ok.sum()), len(ok), max(FEWEST_RUNS, len(space) + 3))
         failure = fit_failure_model(x, ~ok, stream(seed, "failures"))
@@ -58,7 +66,7 @@ class Emulated:
         rows = np.argsort(distance, kind="stable")[:_MOST_TRAINING_RUNS]
         checked = distance[rows] <= distance[rows[min(max(len(rows) // 2, 60), len(rows) - 1)]]
         emulators = [
-            fit_emulator(
+            (partial(fit_over, cheap[index]) if cheap else fit_emulator)(
                 x[rows],
                 column,
                 stream(seed, "emulator", index),
@@ -102,6 +110,17 @@ class Training:
     settings: EmulatorSettings
     seed: int
     journal: Journal
+    cheap: Runs | None = None
+    """Runs of a cheap level of the simulator."""
+
+    @cached_property
+    def _cheap(self) -> Sequence[Any]:
+        if self.cheap is None:
+            return ()
+        values = values_of(self.cheap, self.direct.outputs)
+        if np.isnan(values[:, 0]).mean() > 0.5:
+            raise InputError("Most runs of the cheap level fail. Make it less coarse.", key=("cheap_level",))
+        return Emulated.of(self.space, self.cheap.points, values, self.cheap.points[:0], self.seed).emulators
 
     def train(self, explore: Explore, start: FloatArray | None, runs: Runs | None) -> Emulated:
         """Run rounds until the emulators' errors are within the tolerance, and return them."""
@@ -165,7 +184,9 @@ class Training:
         return new
 
     def _fitted(self, state: State) -> Emulated:
-        return Emulated.of(self.space, state["points"], state["values"], state["focus"], self.seed)
+        return Emulated.of(
+            self.space, state["points"], state["values"], state["focus"], self.seed, self._cheap
+        )
 
     def _judged(self, values: FloatArray, mean: FloatArray, variance: FloatArray) -> dict[str, Any]:
         both = ~np.isnan(values[:, 0] + mean[:, 0])
@@ -194,6 +215,7 @@ class Training:
             for name, emulator in zip(names, emulated.emulators, strict=True)
         }
         summary = {"rounds": trained["rounds"], "runs": trained["runs"], "passed": None, "outputs": outputs}
+        summary["cheap_runs"] = 0 if self.cheap is None else len(self.cheap)
         if not self.settings.max_rounds:
             return {}, summary, ["The emulators were not checked against fresh runs where the draws lie."]
         points = stream(self.seed, "check").permutation(distinct(draws))[: self.settings.check_runs]

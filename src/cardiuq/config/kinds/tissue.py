@@ -47,10 +47,17 @@ def build(study: StudySettings[TissueSettings, TissueParameter], folder: Path) -
                 f"No parameter is a coefficient of this field. Add {own[0]} and the rest, or remove it.",
                 key=("simulator", "fields", name),
             )
-        for each in (each for each in own if each in study.parameters and study.parameters[each].target().names):
-            raise InputError(f"This is a coefficient of {name}. Give it only a prior.", key=("parameters", each))
+        for each in (
+            each for each in own if each in study.parameters and study.parameters[each].target().names
+        ):
+            raise InputError(
+                f"This is a coefficient of {name}. Give it only a prior.", key=("parameters", each)
+            )
     taken = {each for own in coefficients.values() for each in own}
-    check_uses({name: each for name, each in study.parameters.items() if name not in taken}, study.simulator.protocols)
+    check_uses(
+        {name: each for name, each in study.parameters.items() if name not in taken},
+        study.simulator.protocols,
+    )
     targets = {name: parameter.target() for name, parameter in study.parameters.items()}
     return TissueSimulator(study.simulator, targets, study.wanted_outputs(), folder, study.seed)
 

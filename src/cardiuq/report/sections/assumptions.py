@@ -18,6 +18,10 @@ def build(results: Results) -> Section:
     blocks = _observations(results) if "history_matching" in results.spec.analyses else []
     if _USING_PRIORS & set(results.spec.analyses):  # The others list their own inputs.
         blocks.append(priors_table(results, list(results.spec.settings["parameters"])))
+    if results.truth:
+        blocks.append(
+            "The observations are synthetic: this simulator made them from a known truth, with noise."
+        )
     if imported := results.spec.imported:
         blocks.append(f"{imported['account']} They are taken to come from the same simulator as the rest.")
     return Section("Assumptions", blocks)
@@ -109,6 +113,9 @@ def target(results: Results, name: str) -> str:
         for role in (role for role, value in _entries(protocol) if value == name):
             places[role].append(title)
     named = [f"{role} in {listed(titles, most=4)}" for role, titles in places.items()]
+    simulator, stem = results.spec.settings["simulator"], name.rpartition("_")[0]
+    if stem in simulator.get("fields", ()) or (stem == "shape" and simulator.get("shape")):
+        named.append("a mode of the shape" if stem == "shape" else f"a mode of the field {stem}")
     return "; ".join(everywhere + named) or NONE
 
 

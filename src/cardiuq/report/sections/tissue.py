@@ -15,6 +15,7 @@ from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.runs import OK
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Film, Finding, Plot, Section
+from cardiuq.report.surface_maps import limits_of
 from cardiuq.report.views import View
 from cardiuq.report.wording import label, listed, number
 from cardiuq.store.results import Results
@@ -120,7 +121,7 @@ class _Run:
 
     @cached_property
     def voltage_limits(self) -> tuple[float, float]:
-        return _limits(self.values("voltage"), 99.9)
+        return limits_of(self.values("voltage"), 99.9)
 
     def blocks(self, stem: str) -> Iterator[Block]:
         title, view = f"Protocol {self.name}: ", self.scene.view
@@ -178,7 +179,7 @@ class _Run:
         figure, panels = self.scene.panels(len(_MAPS) * len(suffixes), len(_MAPS))
         for axes, (suffix, name) in zip(panels, ((s, n) for s in suffixes for n in _MAPS), strict=True):
             (title, colours), values = _MAPS[name], self.values(name + suffix)[self.scene.seen]
-            self.scene.draw(axes, values, colours, _limits(values))
+            self.scene.draw(axes, values, colours, limits_of(values))
             axes.set_title(f"{title}{suffix.replace('_at_', ' at ')} (ms)")
         return figure
 
@@ -238,9 +239,3 @@ class _Run:
         if len(self.values("divergence")) <= _MOST_TRACES:
             panels[0].legend()
         return figure
-
-
-def _limits(values: FloatArray, top_percent: float = 100) -> tuple[float, float]:
-    known = values[np.isfinite(values)]
-    low, high = (float(known.min()), float(np.percentile(known, top_percent))) if known.size else (0.0, 1.0)
-    return (low, high) if high > low else (low - 0.5, high + 0.5)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 NAMES = (
     "baseline",
+    "activation_map",
     "history_matching",
     "calibration",
     "prediction",
@@ -32,6 +33,8 @@ NAMES = (
     "protocol_design",
     "propagation",
     "sensitivity",
+    "fields",
+    "ablation",
     "maps",
 )
 """In the order of the report. Each may take the results of those before it."""
@@ -61,6 +64,8 @@ class Analysis:
     """Modules of `cardiuq.report.sections`, each with a `build`."""
     applies: Callable[[Any], bool] | None = None
     """Takes the `StudySettings`. By default it runs if the study has a section of its name."""
+    check: Callable[[Any], object] = lambda study: None
+    """Takes the `Study` as it is loaded, and refuses what can be known to be wrong before anything runs."""
     describe: Callable[[dict[str, Any]], str] = lambda summary: ""
     """Its summary in a sentence or two, for `cardiuq status`."""
     foresee: Callable[[Layout, Spec, str], FloatArray | None] = lambda layout, spec, part: None

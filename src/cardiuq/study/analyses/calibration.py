@@ -18,5 +18,9 @@ def _headline(summary: dict[str, Any]) -> str:
 
 
 ANALYSIS = drawing_analysis(
-    "calibration", "posterior", ("calibrate",), own_files("calibration", "posterior.nc"), _headline
+    "calibration",
+    "posterior",
+    ("calibrate", "design_cheap_level"),
+    own_files("calibration", "posterior.nc"),
+    _headline,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ def forward_analysis(
     return Analysis(
         scopes=own_files(name, f"{name}.nc"),
         draft=_draft,
+        check=lambda study: import_module("cardiuq.study.forward").check_section(study, name),
         stages={f"{verb}_{name}": "cardiuq.study.forward" for verb in ("design", "refine", "analyse")},
         report=report,
         describe=describe,

@@ -39,6 +39,14 @@ def _draft(draft: Draft) -> None:
     draft.part(AUDIT, "the audit", section["audit_runs"])
 
 
+def _check(study: Any) -> None:
+    if (matching := study.settings.history_matching).measure != "worst":
+        from cardiuq.calibrate.implausibility import Measure
+
+        with study.locating():
+            Measure.of(matching, len(study.settings.observations))
+
+
 def _after_runs(layout: Layout, wave: int) -> list[Path]:
     later = [folder for number, folder in layout.wave_folders().items() if number > wave]
     return [*later, *layout.wave_files(wave)[2:]]
@@ -115,6 +123,7 @@ ANALYSIS = Analysis(
         "ending": _ending,
     },
     draft=_draft,
+    check=_check,
     stages={
         **dict.fromkeys(("design", "draw_region"), "cardiuq.study.design"),
         **dict.fromkeys(

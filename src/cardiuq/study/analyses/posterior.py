@@ -18,11 +18,12 @@ def drawing_analysis(
     scopes: Mapping[str, Files],
     headline: Callable[[dict[str, Any]], str],
 ) -> Analysis:
-    """`module` of `cardiuq.study` has the stages, and `draft_<name>`."""
+    """`module` of `cardiuq.study` has the stages, `draft_<name>` and `check_section`."""
     home = f"cardiuq.study.{module}"
     return Analysis(
         scopes=scopes,
         draft=lambda draft: getattr(import_module(home), f"draft_{name}")(draft),
+        check=lambda study: import_module(home).check_section(study, name),
         stages=dict.fromkeys(stages, home),
         report=(name,),
         describe=lambda summary: " ".join([headline(summary), *summary["notes"]]),
