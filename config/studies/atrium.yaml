@@ -9,6 +9,10 @@ simulator:
   geometry: {atrium: 1, dx: 0.7}
   diffusivity: 0.25
   sets: {membrane.tau_close: 70, membrane.tau_open: 80}     # Short action potentials, as in remodelled tissue.
+  regions:                                                  # Slow to recover, from the left lower vein to the valve.
+    isthmus:
+      line: {points: &isthmus [{uac: [0.87, 0.32]}, {uac: [0.87, 0]}], width: 10}
+      scales: {membrane.tau_close: 2}
   shape: {population: 20, sd: 1, length: 15, modes: 4}      # Adds the parameters shape_1 to shape_4,
   fields:                                                   # and these add D_1 to D_8 and close_1 to close_3.
     D:     {scales: tissue.diffusivity, sd: 0.35, length: 30, modes: 8}
@@ -17,20 +21,20 @@ simulator:
   protocols:
     sinus:                                                  # Paced from the coronary sinus.
       site: {sphere: {centre: {uac: [0.6, 0.05]}, radius: 4}}
-      s2: [260]
+      s2: [350]
 
 parameters:                                                 # Each field's overall level.
   D:     {scales: tissue.diffusivity, prior: lognormal, mean: 1, sd: 0.2}
   close: {scales: membrane.tau_close, prior: lognormal, mean: 1, sd: 0.1}
 
-outputs: ["*.lat", "*.lat_at_260"]                          # * stands for every probe.
+outputs: ["*.lat", "*.lat_at_350"]                          # * stands for every probe.
 
 # Draws a truth from the priors, and makes the observations from it. For a real patient, give `observations`.
 synthetic: {seed: 1, sd: 2}
 
 activation_map: {position_sd: 1}
 
-history_matching: {runs_per_wave: 150, max_waves: 2, audit_runs: 60}
+history_matching: {runs_per_wave: 150, max_waves: 3, audit_runs: 60}
 
 calibration:
   method: eki
@@ -47,9 +51,9 @@ prediction:                                                 # From a site that c
 ablation:
   runs: 48
   protocols:                                                # Re-entry counts if any of these sustains one.
-    slow: {site: &burst {sphere: {centre: {uac: [0.6, 0.05]}, radius: 4}}, burst: {cycle_length: 160, beats: 8}, duration: 2400}
-    fast: {site: *burst, burst: {cycle_length: 140, beats: 8}, duration: 2200}
+    slow: {site: &near {sphere: {centre: {uac: [0.68, 0.1]}, radius: 3}}, burst: {cycle_length: 200, beats: 6}, duration: 2200}
+    fast: {site: *near, burst: {cycle_length: 180, beats: 6}, duration: 2100}
   plans:
-    roof: &roof {line: {points: [{uac: [0.12, 0.555]}, {uac: [0.88, 0.555]}], width: 1.5}}
-    mitral: &mitral {line: {points: [{uac: [0.87, 0.32]}, {uac: [0.87, 0]}], width: 1.5}}
-    both: [*roof, *mitral]
+    roof:   {line: {points: [{uac: [0.12, 0.555]}, {uac: [0.88, 0.555]}], width: 1.5}}
+    mitral: {line: {points: *isthmus, width: 1.5}}          # Across the isthmus, which the circuit needs.
+    half:   {line: {points: [{uac: [0.87, 0.32]}, {uac: [0.87, 0.15]}], width: 1.5}}

@@ -23,13 +23,14 @@ def describe_map(found: ActivationMap, next_sites: int, seed: int = 1) -> tuple[
     dataset = surface_dataset(found.working.fine).assign(
         lat=(maps, [found.mean(step) for step in steps], ms),
         lat_sd=(maps, [found.sd(step) for step in steps], ms),
-        **{name: (maps, speeds[..., index], {"units": "mm/ms"}) for index, name in enumerate(_VELOCITIES)},
         site=(("reading", "axis"), sites, mm),
         measured=("reading", readings.times[back], ms),
         left_out=("reading", foreseen, ms),
         left_out_sd=("reading", spread, ms),
         next_site=(("proposal", "axis"), found.next_sites(next_sites), mm),
     )
+    for index, name in enumerate(_VELOCITIES):
+        dataset[name] = maps, speeds[..., index], {"units": "mm/ms"}
     errors, kriging = readings.times[back] - foreseen, found.kriging
     summary = found.choices | {
         "sites": found.sites.shape[0],

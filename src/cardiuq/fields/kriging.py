@@ -55,7 +55,7 @@ class Kriging:
         scale, linked = readings.times.var() or 1.0, readings.levels.shape[1] > 1
 
         def at(theta: FloatArray) -> Kriging:
-            return cls(readings, among, *(scale * np.exp(theta[:2])), np.tanh(theta[2]))
+            return cls(readings, among, scale * np.exp(theta[0]), scale * np.exp(theta[1]), np.tanh(theta[2]))
 
         guess = np.array([-np.log(np.mean(among.diagonal()) - np.mean(among) + 1e-8), -4, 2.0 * linked])
         if start:
@@ -73,7 +73,7 @@ class Kriging:
 
     @property
     def log_likelihood(self) -> float:
-        return -(self._solved[2] + self.readings.times @ self._weights) / 2
+        return -float(self._solved[2] + self.readings.times @ self._weights) / 2
 
     @property
     def noise(self) -> FloatArray:

@@ -23,7 +23,7 @@ def surface_dataset(mesh: Mesh) -> xr.Dataset:
     return xr.Dataset({"faces": faces}, node_coordinates(mesh.points))
 
 
-def write_vtu(path: Path, points: FloatArray, cells: IntArray, data: Mapping[str, np.ndarray]) -> None:
+def write_vtu(path: Path, points: np.ndarray, cells: IntArray, data: Mapping[str, np.ndarray]) -> None:
     import meshio
 
     blocks = [(_CELL_TYPES[cells.shape[1]], cells)]

@@ -236,7 +236,7 @@ def wave_key(n_waves: int) -> list[Line2D]:
     ]
 
 
-def thinned(values: FloatArray, most: int = MOST_DOTS) -> FloatArray:
+def thinned(values: np.ndarray, most: int = MOST_DOTS) -> np.ndarray:
     """Return up to `most` evenly spaced rows."""
     return values[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)]
 

@@ -52,7 +52,7 @@ def surface_figure(surface: xr.Dataset, rows: Sequence[Row]) -> Figure:
             axes.imshow(sight.view.image(row.values, row.colours, limits), interpolation="none")
             axes.set_axis_off()
             for marker, places in row.marks.items():
-                axes.plot(*sight.pixels(places), **drawing.PUBLISHED | {"marker": marker}, markersize=4.5)
+                axes.plot(*sight.pixels(places), marker, color="white", mec="black", mew=0.7, markersize=4.5)
         across, up = figure.get_size_inches()
         figure.text(
             0.05 / across, (bottom + height + 0.06) / up, drawing.wrapped(row.title, across, 1), size=8.5

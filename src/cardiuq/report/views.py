@@ -64,10 +64,15 @@ class View:
         turns = (
             np.cos(angle) * up + np.sin(angle) * np.cross(level, up) for angle in np.arange(4) * np.pi / 2
         )
-        return [
-            cls(*_rasterise(centred @ np.array([level, top, np.cross(level, top)]).T, faces, pixels))
-            for top in turns
-        ]
+        directed = (faces * len(points) + np.roll(faces, 1, axis=1)).ravel()
+        is_oriented, views = len(np.unique(directed)) > 0.99 * len(directed), []
+        for top in turns:
+            turned = centred @ np.array([level, top, np.cross(level, top)]).T
+            nodes, weights, light = _rasterise(turned, faces, pixels)
+            # The inside, seen through an opening, would pass for the near wall.
+            facing = np.sign(np.linalg.det(np.diff(turned[nodes, :2], axis=2)))
+            views.append(cls(nodes, weights, light * ((facing * facing.sum() > 0) | (not is_oriented))))
+        return views
 
     def sample(self, values: FloatArray) -> FloatArray:
         return np.where(self.light > 0, (values[self.nodes] * self.weights).sum(axis=-1), np.nan)

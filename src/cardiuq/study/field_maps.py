@@ -73,7 +73,7 @@ def map_fields(layout: Layout) -> None:
     if tissue.settings.shape:
         dataset["shape.sd"] = "node", mesh.point_data[SHAPE_SD], {"units": "mm"}
         shape = {"share": tissue.shares[SHAPE], "median_sd": np.median(mesh.point_data[SHAPE_SD])}
-    summary = {"inputs": source, "fields": entries, SHAPE: shape, "notes": []}
+    summary: dict[str, Any] = {"inputs": source, "fields": entries, SHAPE: shape, "notes": []}
     analysis = Analysis.of({"maps": dataset}, summary, {})
     write_result(layout.result(NAME), analysis)
     conclude(layout, NAME, analysis.summary)

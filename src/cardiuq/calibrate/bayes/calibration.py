@@ -19,6 +19,7 @@ from cardiuq.calibrate.bayes.likelihood import Likelihood
 from cardiuq.calibrate.bayes.result import Analysis, Draws, chains_dataset, describe_parameters, failure_notes
 from cardiuq.calibrate.bayes.settings import (
     CalibrationSettings,
+    EkiSettings,
     LikelihoodSettings,
     OptimiseSettings,
     emulator_settings,
@@ -141,7 +142,9 @@ class _Job:
         if emulator := emulator_settings(self.settings.emulator):
             scale = np.sqrt(observations.variance)
             training = Training(direct, self.space, scale, emulator, self.seed, self.journal, cheap)
-            forward = emulated = training.train(partial(self._explore, likelihood), self.start, runs)
+            forward = emulated = training.train(
+                partial(self._explore, likelihood, simulator.outputs), self.start, runs
+            )
         if likelihood.discrepancy.orthogonal:
             discrepancy = likelihood.discrepancy.against(self._gradient(forward, likelihood))
             likelihood = Likelihood(observations, self.settings.likelihood, discrepancy, simulator.outputs)
@@ -170,12 +173,25 @@ class _Job:
         space = extended(self.space, likelihood.priors)
         return Target(space, len(self.space), forward, len(likelihood.observations), likelihood.log_density)
 
-    def _explore(self, likelihood: Likelihood, forward: Forward, seed: int) -> FloatArray:
+    def _explore(
+        self, likelihood: Likelihood, known: tuple[str, ...], forward: Forward, seed: int
+    ) -> FloatArray:
         """Draw from the posterior at half its power, whose wider spread covers the tails too."""
         target = self._target(forward, likelihood)
         if self.settings.method == "glue":
             draws = glue.sample(target, likelihood, self.settings.glue, seed, Journal())
             return draws.points[0]
+        if self.settings.method == "eki":
+            own = self.settings.likelihood
+            halved = Likelihood(
+                likelihood.observations,
+                own.model_copy(update={"power": own.power / 2}),
+                likelihood.discrepancy,
+                known,
+            )
+            return kalman.sample(
+                target, halved, EkiSettings(members=self.settings.eki.members), seed, Journal()
+            ).points[0]
         target = replace(target, score=lambda *given: likelihood.log_density(*given) / 2)
         reference = Reference.of(target.space, self.start, stream(seed, "reference"))
         state = temper(target, reference, default_particles(target.space), self.settings.max_runs, seed, None)

@@ -92,6 +92,7 @@ def _left_out(maps: xr.Dataset) -> Figure:
         lw=0.5,
         color=drawing.BLUE,
     )
-    axes.axline([float(shown["measured"].mean())] * 2, slope=1, color=drawing.GREY, linewidth=0.6)
+    middle = float(shown["measured"].mean())
+    axes.axline((middle, middle), slope=1, color=drawing.GREY, linewidth=0.6)
     axes.set(xlabel="Measured (ms)", ylabel="Foreseen, with 95% interval (ms)")
     return figure
