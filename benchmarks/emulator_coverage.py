@@ -16,7 +16,7 @@ from cardiuq.cell.simulator import CellSimulator
 from cardiuq.core.priors import LogUniform
 from cardiuq.core.space import ParameterSpace
 from cardiuq.design.cube import latin_hypercube
-from cardiuq.emulate.emulator import fit_emulator
+from cardiuq.emulate.process import fit_emulator
 from cardiuq.gp.estimator import GaussianProcess
 
 MODELS = ("ohara2011", "tentusscher2006", "courtemanche1998", "maleckar2009", "luo_rudy1991")

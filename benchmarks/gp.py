@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from cardiuq.calibrate.implausibility import Comparison, Constraint, Measure
 from cardiuq.design.cube import latin_hypercube
-from cardiuq.emulate.emulator import fit_emulator
+from cardiuq.emulate.process import fit_emulator
 from cardiuq.gp.estimator import GaussianProcess
 from cardiuq.gp.likelihood import LENGTH_BOUNDS, nugget_bounds
 

@@ -17,7 +17,7 @@ import cardiuq
 from cardiuq.config.document import read_study
 from cardiuq.study.bundle import find_study
 
-DRAWS = 60
+DRAWS = 40
 
 
 def patient(number, folder):

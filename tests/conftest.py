@@ -15,4 +15,6 @@ settings.register_profile(
     database=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
+# For a long search: pytest tests/test_fuzz.py --hypothesis-profile thorough
+settings.register_profile("thorough", settings.get_profile("cardiuq"), derandomize=False, max_examples=2000)
 settings.load_profile("cardiuq")

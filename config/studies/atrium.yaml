@@ -34,22 +34,22 @@ synthetic: {seed: 1, sd: 2}
 
 activation_map: {position_sd: 1}
 
-history_matching: {runs_per_wave: 150, max_waves: 3, audit_runs: 60}
+history_matching: {runs_per_wave: 120, max_waves: 3, samples: 2500, audit_runs: 50}
 
 calibration:
   method: eki
-  emulator: {runs_per_round: 100, max_rounds: 2, check_runs: 40}
+  emulator: {runs_per_round: 100, max_rounds: 1, check_runs: 30}
   cheap_level: {coarsen: 2, runs: 300}                      # The same tissue at twice the spacing.
 
 prediction:                                                 # From a site that calibration never sees.
   protocols:
     roof: {site: {sphere: {centre: {uac: [0.25, 0.7]}, radius: 4}}}
   outputs: ["*.lat"]
-  runs: 100
+  runs: 60
   numerical_runs: 0
 
 ablation:
-  runs: 48
+  runs: 32
   protocols:                                                # Re-entry counts if any of these sustains one.
     slow: {site: &near {sphere: {centre: {uac: [0.68, 0.1]}, radius: 3}}, burst: {cycle_length: 200, beats: 6}, duration: 2200}
     fast: {site: *near, burst: {cycle_length: 180, beats: 6}, duration: 2100}

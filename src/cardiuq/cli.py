@@ -165,6 +165,31 @@ def init(
 
 
 @app.command()
+def example(
+    name: Annotated[str | None, typer.Argument(help="A shipped study; with none, they are listed.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to copy it to.")] = Path(),
+) -> None:
+    """Copy a shipped study and its files, to be edited."""
+    from cardiuq.study.bundle import copy_study, list_studies
+
+    print(
+        f"Wrote {(path := copy_study(name, output))}. Edit it, then: cardiuq run {path}"
+        if name
+        else list_studies()
+    )
+
+
+@app.command()
+def schema() -> None:
+    """Print the study file's JSON Schema, with which editors complete and check it."""
+    import json
+
+    from cardiuq.config.json_schema import study_schema
+
+    print(json.dumps(study_schema(), indent=1))
+
+
+@app.command()
 def inspect(
     model: Model,
     clamp: Annotated[bool, typer.Option("--clamp", help="Read it as `kind: clamp` does.")] = False,
@@ -222,13 +247,19 @@ def profile() -> None:
 
 
 @app.command(hidden=True)
-def stage(folder: Path, name: str, arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+def stage(
+    folder: Path,
+    name: str,
+    arguments: Annotated[list[str] | None, typer.Argument()] = None,
+    cores: Annotated[int, typer.Option(envvar="CARDIUQ_JOB_CORES")] = 1,
+) -> None:
     """Do one job of the workflow."""
+    from cardiuq.core.parallel import sharing
     from cardiuq.study.analyses import find_stage
     from cardiuq.study.driver import working
 
     layout = Layout(folder)
-    with working(layout, name):
+    with working(layout, name), sharing(cores):
         find_stage(name)(layout, *arguments or ())
 
 
@@ -249,3 +280,9 @@ def main() -> None:
     except (InputError, OSError) as error:
         print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print(
+            "Error: There is not enough memory. Use a smaller mesh, table or design, or a larger machine.",
+            file=sys.stderr,
+        )
+        sys.exit(1)

@@ -11,7 +11,7 @@ from scipy import stats
 from cardiuq.calibrate.implausibility import Comparison, Constraint, Measure
 from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.core.errors import InputError
-from cardiuq.emulate.emulator import fit_emulator
+from cardiuq.emulate.process import fit_emulator
 
 X, NEW = np.split(default_rng(1).random((2100, 4)), [100])
 

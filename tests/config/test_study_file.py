@@ -1,13 +1,14 @@
 import re
 
-import netCDF4
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cardiuq.config.parameters import check_names
 from cardiuq.config.schema import parse_settings, read_settings
 from cardiuq.core.errors import InputError
+from cardiuq.store.netcdf import read_dataset, write_dataset
 
 STUDY = """\
 seed: 1
@@ -141,7 +142,5 @@ def test_every_accepted_name_survives_in_a_netcdf_file(tmp_path_factory, name):
     except InputError:
         return
     path = tmp_path_factory.mktemp("names") / "name.nc"
-    with netCDF4.Dataset(path, "w") as file:
-        file.createVariable(name, float)
-    with netCDF4.Dataset(path) as file:
-        assert list(file.variables) == [name]
+    write_dataset(path, xr.Dataset({name: ("run", [1.0])}))
+    assert list(read_dataset(path)) == [name]

@@ -4,7 +4,7 @@ from numpy.random import default_rng
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from cardiuq.emulate.emulator import fit_emulator
+from cardiuq.emulate.process import fit_emulator
 from cardiuq.emulate.validation import HeldOut, judge
 from cardiuq.emulate.warp import Warp
 from cardiuq.gp.model import Hyperparameters

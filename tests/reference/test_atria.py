@@ -1,5 +1,8 @@
 """Public atrial meshes, against the facts that come with them."""
 
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,3 +39,26 @@ def test_a_model_atrium_gives_its_fibres_and_scar(shared):
     assert mesh.areas @ scar[mesh.triangles].mean(axis=1) == pytest.approx(
         mesh.areas @ mesh.cell_data["scar"], rel=0.05
     )
+
+
+@pytest.fixture
+def cases(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return import_module("atria_cases")
+
+
+@pytest.mark.parametrize("n_sites", [30, 100, 300])
+def test_the_clinical_map_is_interpolated_better_along_the_surface(shared, cases, n_sites):
+    mesh = read(shared, "openep/openep_mesh_2_dense.vtk")
+    methods = ["spde", "Euclidean GP", "thin plate", "linear RBF"]
+    (error, covered), *others = cases.held_out(
+        mesh, mesh.point_data["LAT"], n_sites, range(6), methods
+    ).values()
+    assert error < min(other[0] for other in others)
+    assert 0.88 <= covered <= 0.99
+
+
+def test_four_real_atria_bring_a_noisy_fifth_nearer_its_truth(shared, cases):
+    meshes = cases.real_atria(shared / "data" / "atria")
+    noisy, posterior, _ = np.transpose([cases.left_out_shape(meshes, index, 1, 0) for index in range(5)])
+    assert (posterior < noisy / 2).all()

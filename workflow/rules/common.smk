@@ -14,10 +14,10 @@ wildcard_constraints:
 
 def stage(name, arguments=""):
     """Return the command that runs one stage. The braces put the shell's word on a killed job in its log."""
-    return "{{ {ONE_THREAD} {STAGE} " + f"{name} {arguments}" + "; }} 2> {log:q}"
+    return "{{ {ONE_THREAD} CARDIUQ_JOB_CORES={threads} {STAGE} " + f"{name} {arguments}" + "; }} 2> {log:q}"
 
 
-# Snakemake would give each process as many threads as the job has cores, but those are for MPI ranks.
+# Snakemake would give each process as many threads as the job has cores, but those are for ranks and forks.
 ONE_THREAD = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1"
 
 

@@ -40,6 +40,7 @@ rule emulate:
         emulators=FILES.emulators("{wave}"),
     log:
         FILES.log(FILES.part("{wave}") + "/emulate"),
+    threads: lambda wildcards: SCHEDULE.all_cores()
     resources:
         **SCHEDULE.analysis_resources("emulate"),
     shell:

@@ -1,8 +1,9 @@
 """Fitting one wave's emulators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cardiuq.calibrate.scatter import Scatter
 from cardiuq.calibrate.wave import Wave
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.observations import Observations
+from cardiuq.core.parallel import shared_map
 from cardiuq.core.runs import Runs, concatenate
 from cardiuq.core.seeds import stream
 from cardiuq.emulate.choice import fit_best
@@ -42,14 +44,18 @@ def fit_wave(region: Region, runs: Sequence[Runs], seed: int) -> Wave:
         new,
         seed,
     )
-    emulators = {name: evidence.emulate(name, every.ok) for name in outputs}
-    cliffs = {name: evidence.beyond_cliff(name, emulators[name]) for name in outputs}
+
+    def for_each(function: Callable[[str], Any]) -> dict[str, Any]:
+        return dict(zip(outputs, shared_map(function, outputs), strict=True))
+
+    emulators = for_each(partial(evidence.emulate, usable=every.ok))
+    cliffs = for_each(lambda name: evidence.beyond_cliff(name, emulators[name]))
     beyond = np.any(list(cliffs.values()), axis=0)
     if beyond.any():
-        emulators = {name: evidence.emulate(name, every.ok & ~beyond) for name in outputs}
+        emulators = for_each(partial(evidence.emulate, usable=every.ok & ~beyond))
     far = every.ok & ~evidence.near_runs(emulators, every.ok & ~beyond)
     if (far & ~beyond).any():
-        closer = {name: evidence.emulate(name, every.ok & ~far) for name in outputs}
+        closer = for_each(partial(evidence.emulate, usable=every.ok & ~far))
         if 1.5 * _blur(closer, region.observations) < _blur(emulators, region.observations):
             emulators, beyond = closer, far
     # Outside the region, a run may be far from the observation for reasons that are no cliff.

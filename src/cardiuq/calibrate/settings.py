@@ -1,10 +1,11 @@
 """The study file's `history_matching` section."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Settings, among
+from cardiuq.emulate.kinds import AUTO, MODULES
 
 
 class HistoryMatchingSettings(Settings):
@@ -22,7 +23,7 @@ class HistoryMatchingSettings(Settings):
     """With `nth_worst`, which output decides: 2 forgives the worst one."""
     design: Literal["latin_hypercube", "sobol"] = "latin_hypercube"
     """The first wave's design."""
-    emulator: Literal["gp", "pce", "auto"] = "gp"
+    emulator: Annotated[str, among(lambda: [*MODULES, AUTO])] = "gp"
     """A Gaussian process, a sparse polynomial chaos, or for each output the one that validates better."""
     kernel: Literal["matern52", "matern32", "squared_exponential"] = "matern52"
     """A Gaussian process's correlation function."""

@@ -15,12 +15,10 @@ from pydantic import Field
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Positive, Settings
 
 if TYPE_CHECKING:
     from cardiuq.compiler.model import CellModel, Change
-
-Positive = Annotated[float, Field(gt=0)]
 
 
 class Hill(Settings):

@@ -34,6 +34,7 @@ class Stimulus(Settings):
     amplitude: float
     """In mV/ms; positive depolarises."""
     duration: Milliseconds
+    """In ms."""
 
 
 class SteadyState(Settings):
@@ -42,13 +43,16 @@ class SteadyState(Settings):
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-6
     """The largest change of any state per beat, as a share of the largest size it has had."""
     max_beats: Beats = 10_000
+    """A cell that needs more fails."""
 
 
 class Traces(Settings):
     """Variables to record over the last beat."""
 
     variables: Annotated[list[str], Field(min_length=1)]
+    """Their names in the model."""
     dt: Milliseconds = 1.0
+    """The ms between samples."""
 
 
 class Protocol(Settings):
@@ -142,7 +146,9 @@ class ModelSettings(Settings):
     calcium: str | None = None
     """The variable that is the cytosolic calcium concentration."""
     time_unit: Literal["s", "ms", "us"] | None = None
+    """The file's, if it is not found."""
     voltage_unit: Literal["V", "mV", "normalised"] | None = None
+    """Likewise."""
 
 
 class CellSettings(ModelSettings):

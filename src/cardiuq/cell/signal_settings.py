@@ -4,15 +4,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from cardiuq.core.settings import Settings
-
-Positive = Annotated[float, Field(gt=0)]
+from cardiuq.core.settings import Positive, Settings
 
 
 class SignalFile(Settings):
     """A table, or a MATLAB, netCDF or Axon file."""
 
     file: str
+    """Its path."""
     variable: str | None = None
     """The column, array or channel, if there is a choice."""
     dt: Positive | None = None
@@ -25,6 +24,7 @@ class Recording(SignalFile):
     """What was measured under a protocol. With no file, it is made from the model and noise."""
 
     file: str | None = None  # type: ignore[assignment]
+    """A table, or a MATLAB, netCDF or Axon file."""
     sd: Positive | None = None
     """The noise of one sample. For a file it is unknown by default."""
     correlation: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -18,16 +18,22 @@ class Sine(Settings):
     """amplitude * sin(omega * t + phase), with t in ms from the start of the segment."""
 
     amplitude: Millivolts
+    """In mV."""
     omega: Positive
+    """In radians per ms."""
     phase: float = 0.0
+    """In radians."""
 
 
 class ActionPotential(Settings):
     """The last beat of a paced cell, from its stimulus on."""
 
     model: str
+    """A built-in name, or a model file."""
     cycle_length: Milliseconds = 1000.0
+    """In ms."""
     beats: Beats = 20
+    """How many are paced."""
 
 
 class Segment(Settings):
@@ -38,8 +44,11 @@ class Segment(Settings):
     start: Instant | None = None
     """By default the end of the last segment. A gap is at the holding potential."""
     voltage: Millivolts | Literal["sweep"] | None = None
+    """In mV."""
     to: Millivolts | None = None
+    """The voltage at which a ramp ends."""
     sines: list[Sine] = Field(default_factory=list, max_length=100)
+    """Added to the voltage."""
     waveform: SignalFile | None = None
     action_potential: ActionPotential | None = None
     measure: bool = False
@@ -60,14 +69,18 @@ class Leak(Settings):
     """A linear current beside the channel's. Each entry is a number, or the name of a parameter."""
 
     conductance: float | str
+    """In the current's unit for each mV."""
     reversal: float | str = 0.0
+    """In mV."""
 
 
 class ClampProtocol(Settings):
     """One experiment, which starts from the steady state at the holding potential."""
 
     preset: Literal["sine_wave", "staircase"] | None = None
+    """A published protocol, in place of `segments`."""
     segments: list[Segment] = Field(default_factory=list, max_length=10_000)
+    """The command voltage, piece by piece."""
     holding: Millivolts | None = None
     """By default the first voltage."""
     sweeps: list[float] = Field(default_factory=list, max_length=200)
@@ -85,8 +98,11 @@ class ClampProtocol(Settings):
     channels: Annotated[int, Field(ge=1, le=10**12)] | None = None
     """So many channels, which open at random."""
     traces: bool = False
+    """Whether runs keep the current."""
     sets: dict[str, float | str] = Field(default_factory=dict)
+    """Constants replaced in this protocol, by a number or a named parameter."""
     scales: dict[str, float | str] = Field(default_factory=dict)
+    """Likewise, those multiplied."""
     drug: Drug | None = None
 
     @property
@@ -124,6 +140,7 @@ class ClampSettings(ModelSettings):
     sets: dict[str, float] = Field(default_factory=dict)
     """Constants replaced in every protocol, such as a reversal potential."""
     protocols: dict[ProtocolName, ClampProtocol] = Field(min_length=1, max_length=1000)
+    """The experiments, by name."""
     max_step: Annotated[float, Field(ge=1e-4, le=10)] = 0.1
     """The longest step, in ms, wherever the update is not exact."""
     rate_limits: tuple[Annotated[float, Field(ge=0)], Positive] | Literal[False] = (1.67e-5, 1000.0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, partial
@@ -25,7 +26,9 @@ from cardiuq.core.cache import cached
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.files import digest
 
-MAX_FILE_BYTES = 20_000_000
+MAX_FILE_BYTES, MAX_EQUATIONS = 20_000_000, 20_000
+_EQUATION = (re.compile(rb"<(?:\w+:)?eq\b"), re.compile(rb"^[^#=\n]*=", re.MULTILINE))
+"""In CellML and in .mmt. They are counted first, since parsing so many would take minutes."""
 VOLTAGE = "voltage"
 
 
@@ -206,7 +209,9 @@ def read_model(
     """
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than the limit for a model, {MAX_FILE_BYTES // 10**6} MB.")
-    source = digest(path.read_bytes())
+    source = digest(content := path.read_bytes())
+    if len(_EQUATION[path.suffix.lower() == ".mmt"].findall(content)) > MAX_EQUATIONS:
+        raise InputError(f"{path} has over {MAX_EQUATIONS:,} equations, the limit for a model.")
 
     def read() -> bytes:
         from cardiuq.compiler.read import read_equations  # Myokit is slow to import, and rarely needed.

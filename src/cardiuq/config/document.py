@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from cardiuq.config.validation import DECIMAL_COMMA, comma_advice
 from cardiuq.core.errors import InputError, Key
 
 EXTENDS = "extends"
@@ -143,6 +145,11 @@ def _expand(root: Node, path: Path) -> Iterator[Node]:
 
 def _make_keys_unique_text(mapping: MappingNode, path: Path) -> None:
     lines: dict[str, int] = {}
+    for (_, before), (key, value) in pairwise(mapping.value):
+        # Between braces, `low: 0,5` is the value 0 and then a key 5 with nothing.
+        written = f"{before.value},{key.value}" if isinstance(before, ScalarNode) else ""
+        if value.value == "" and DECIMAL_COMMA.fullmatch(written):
+            raise LocatedError(f"{path}, line {key.start_mark.line + 1}: {comma_advice(written)}")
     for key, _ in mapping.value:
         line = key.start_mark.line + 1
         if not isinstance(key, ScalarNode):

@@ -41,6 +41,8 @@ class Samples(Settings):
 
 
 class PropagationSection(ForwardSection, PropagationSettings):
+    """How uncertain the outputs are."""
+
     inputs: Literal["prior", "region", "posterior"] | Samples = "prior"
     """`region` is what this study's history matching has not ruled out, and `posterior` its calibration's."""
     from_prior: list[str] = Field(default_factory=list)
@@ -57,6 +59,8 @@ class PropagationSection(ForwardSection, PropagationSettings):
 
 
 class SensitivitySection(ForwardSection, SensitivitySettings):
+    """Which inputs matter."""
+
     @model_validator(mode="before")
     @classmethod
     def _takes_the_priors(cls, section: Any) -> Any:

@@ -16,6 +16,7 @@ class Observation(Settings):
     """One measured output."""
 
     value: float
+    """The measurement."""
     sd: float
     """The measurement's standard error."""
     discrepancy_sd: float = 0.0

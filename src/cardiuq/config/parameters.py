@@ -23,10 +23,15 @@ class Parameter(Settings):
     """An uncertain input. A kind of simulator may add keys that say what it acts on."""
 
     prior: Literal["uniform", "loguniform", "normal", "lognormal"]
+    """The family of its distribution."""
     low: float | None = None
+    """The least value, which truncates a normal or lognormal prior."""
     high: float | None = None
+    """Likewise, the greatest."""
     mean: float | None = None
+    """Of the value itself, for a normal or lognormal prior."""
     sd: float | None = None
+    """Likewise."""
 
     @model_validator(mode="after")
     def _is_a_distribution(self) -> Self:
@@ -53,8 +58,8 @@ def check_names(names: Sequence[tuple[str, Key]]) -> None:
             raise InputError(f"The result files use the name {name!r} themselves. Choose another.", key=key)
         if not _suits_netcdf(name):
             raise InputError(
-                f"{name!r} cannot name a netCDF variable. Start with a letter or digit, use no '/' or "
-                f"trailing space, and keep to {MAX_NAME_BYTES} bytes.",
+                f"{name!r} cannot name a netCDF variable. Use no '/', no space at either end and no '_' "
+                f"before an opening sign, and keep to {MAX_NAME_BYTES} bytes.",
                 key=key,
             )
         if name in seen:
@@ -67,7 +72,7 @@ def check_names(names: Sequence[tuple[str, Key]]) -> None:
 
 def _suits_netcdf(name: str) -> bool:
     return (
-        re.fullmatch(r"\w[^/]*(?<! )", name) is not None
+        re.fullmatch(r"(?!_\W| )[^/]+(?<! )", name) is not None
         and name.isprintable()
         and unicodedata.is_normalized("NFC", name)
         and len(name.encode()) <= MAX_NAME_BYTES

@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cardiuq.calibrate.bayes.settings import Label, Positive
 from cardiuq.core.errors import InputError
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Label, Positive, Settings
 
 NO_ABLATION = "none"
 

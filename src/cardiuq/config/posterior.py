@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from cardiuq.calibrate.assimilate.settings import AssimilationSettings
-from cardiuq.calibrate.bayes.settings import CalibrationSettings, EmulatorSettings, Label, Positive
+from cardiuq.calibrate.bayes.settings import CalibrationSettings, EmulatorSettings
 from cardiuq.calibrate.population.settings import HierarchicalSettings, PopulationSettings
 from cardiuq.calibrate.predict.settings import ComparisonSettings, PredictionSettings
 from cardiuq.config.document import locating
@@ -17,11 +17,18 @@ from cardiuq.config.observations import Observation, read_observations
 from cardiuq.config.variants import Variant
 from cardiuq.core.copula import Correlation
 from cardiuq.core.errors import InputError
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Label, Positive, Settings
 from cardiuq.core.tables import read_table
 
 CYCLE_LENGTH = "cycle_length"
 MOST_ROWS = 10_000
+TABLES = (
+    ("prediction", "validation"),
+    ("population", "cells"),
+    ("hierarchical", "cells"),
+    ("assimilation", "beats"),
+)
+"""The sections' keys that may hold a table's path."""
 Columns = dict[str, Annotated[list[float | None], Field(min_length=1, max_length=MOST_ROWS)]]
 """A table as the study file would hold it: a list for each output, with `null` where it was not measured."""
 Emulation = bool | EmulatorSettings | None
@@ -34,14 +41,20 @@ class CheapLevel(Settings):
     coarsen: float = Field(default=2.0, gt=1, le=10)
     """The factor on the mesh's spacing."""
     runs: int = Field(default=400, ge=30, le=600)
+    """Its runs."""
 
 
 class CalibrationSection(CalibrationSettings):
+    """A posterior or a best fit."""
+
     emulator: Emulation = None  # type: ignore[assignment]
+    """Work through emulators. By default they do for tissue, programs and offline simulators."""
     cheap_level: CheapLevel | None = None
 
 
 class PredictionSection(Variant, PredictionSettings):
+    """What the posterior predicts."""
+
     validation: dict[str, Observation] = Field(default_factory=dict, max_length=1000)
     """Observations that calibration never sees, or a table's path."""
     runs: int | None = Field(default=None, ge=30, le=100_000)
@@ -54,16 +67,22 @@ class Rival(Settings):
     """Another model, as it departs from the study's."""
 
     simulator: dict[str, Any] | None = None
+    """Another simulator, written out in full."""
     protocols: dict[str, Any] | None = None
+    """Other protocols."""
     parameters: dict[str, dict[str, Any] | None] | None = None
+    """Laid over the study's, by name. `null` leaves one out."""
     calibration: dict[str, Any] = Field(default_factory=dict)
     """Keys that replace those of the study's `calibration`."""
 
 
 class ComparisonSection(ComparisonSettings):
+    """Rival models, calibrated to the same observations."""
+
     name: Label = "main"
     """What the study's own model is called."""
     models: dict[Label, Rival] = Field(min_length=1, max_length=20)
+    """The rivals, by name."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -73,8 +92,12 @@ class ComparisonSection(ComparisonSettings):
 
 
 class Moments(Settings):
+    """One output's statistics."""
+
     mean: float
+    """Over the cells."""
     sd: Positive
+    """Between the cells."""
 
 
 class Spread(Settings):
@@ -83,14 +106,19 @@ class Spread(Settings):
     cells: int = Field(ge=10, le=MOST_ROWS)
     """How many were measured."""
     outputs: dict[str, Moments] = Field(min_length=1)
+    """By name."""
     correlations: list[Correlation] = Field(default_factory=list)
+    """Between outputs."""
 
 
 class PopulationSection(Variant, PopulationSettings):
+    """A population of models whose biomarkers are like those of measured cells."""
+
     cells: Columns = Field(default_factory=dict)
     """Or the path of a table with a row for each cell."""
     spread: Spread | None = None
     emulator: Emulation = None  # type: ignore[assignment]
+    """As in `calibration`. The members are always simulated."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -101,9 +129,12 @@ class PopulationSection(Variant, PopulationSettings):
 
 
 class HierarchicalSection(Variant, HierarchicalSettings):
+    """Each cell has its own parameters, from a distribution that is calibrated with them."""
+
     cells: Columns
     """Or the path of a table with a row for each cell."""
     emulator: Emulation = None  # type: ignore[assignment]
+    """As in `calibration`."""
 
     @model_validator(mode="after")
     def _is_a_table(self) -> Self:
@@ -112,6 +143,8 @@ class HierarchicalSection(Variant, HierarchicalSettings):
 
 
 class AssimilationSection(Variant, AssimilationSettings):
+    """A filter over beat-by-beat observations."""
+
     beats: Columns
     """Or the path of a table with a row for each beat. A cell's `cycle_length` is the time to the next."""
 
@@ -128,12 +161,7 @@ def _require_one_length(columns: Columns, key: str) -> None:
 
 def read_tables(content: dict[str, Any], path: Path) -> None:
     """Put each table's content in place of its path, so that the frozen study holds it."""
-    for name, key in (
-        ("prediction", "validation"),
-        ("population", "cells"),
-        ("hierarchical", "cells"),
-        ("assimilation", "beats"),
-    ):
+    for name, key in TABLES:
         section = content.get(name)
         if not (isinstance(section, dict) and isinstance(section.get(key), str)):
             continue

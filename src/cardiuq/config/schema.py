@@ -36,17 +36,22 @@ ParameterEntry = TypeVar("ParameterEntry", bound=Parameter)
 
 
 class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
-    """Everything that a study file says, with any table of observations read in."""
+    """Everything that a study file says. The analyses that run are the sections that are present."""
 
     extends: str | None = None
     """A study file in the same folder, whose sections serve wherever this one has none."""
     seed: Annotated[int, Field(ge=0, strict=True)] = 1
+    """On one kind of CPU it fixes every result."""
     simulator: SimulatorSection
+    """What is run."""
     parameters: dict[str, ParameterEntry] = Field(default_factory=dict, max_length=MAX_NAMES)
+    """The uncertain inputs, by name."""
     correlations: list[Correlation] = Field(default_factory=list, max_length=50 * MAX_NAMES)
+    """Between the priors."""
     outputs: Annotated[list[str], Field(min_length=1, max_length=MAX_NAMES)] | None = None
     """By default the observed outputs, or failing those the simulator's own choice."""
     observations: dict[str, Observation] = Field(default_factory=dict, max_length=MAX_NAMES)
+    """Measurements, by output."""
     synthetic: SyntheticSection | None = None
     activation_map: MapSettings | None = None
     history_matching: HistoryMatchingSettings | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Iterator
 from types import UnionType
@@ -13,6 +14,11 @@ from pydantic_core import ErrorDetails
 from cardiuq.core.errors import InputError, Key, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
+DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+
+
+def comma_advice(written: str) -> str:
+    return f"{written} is no number here. Write a decimal point, and nothing between thousands."
 
 
 def validate(model: type[Model], content: Any) -> Model:
@@ -42,6 +48,8 @@ def _key(finding: ErrorDetails, content: Any) -> Key:
 
 def _explain(finding: ErrorDetails, key: Key, model: type[BaseModel]) -> str:
     given = "nothing" if finding["input"] is None else reprlib.repr(finding["input"])
+    if isinstance(written := finding["input"], str) and DECIMAL_COMMA.fullmatch(written):
+        return comma_advice(written)
     match finding["type"]:
         case "extra_forbidden":
             known = _known_keys(model, key[:-1])

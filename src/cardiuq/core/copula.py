@@ -18,6 +18,7 @@ class Correlation(Settings):
     """An entry of the study file's `correlations`."""
 
     between: list[str] = Field(min_length=2, max_length=2)
+    """The two names."""
     value: float = Field(gt=-1, lt=1)
     """The correlation of the two parameters' normal scores."""
 

@@ -1,6 +1,14 @@
 """The base of every section of the study file."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from cardiuq.core.errors import suggest
+
+Positive = Annotated[float, Field(gt=0)]
+Label = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 
 
 class Settings(BaseModel):
@@ -9,3 +17,17 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+
+def among(names: Callable[[], Iterable[str]]) -> Any:
+    """Annotate a name that must be one of those that are registered."""
+
+    def known(name: str) -> str:
+        if name not in (options := list(names())):
+            hint = suggest(name, options)
+            raise ValueError(f"This should be one of {', '.join(options)}; found {name!r}. {hint}".strip())
+        return name
+
+    field = Field(json_schema_extra=lambda schema: schema.update(enum=list(names())))
+    field.metadata.append(AfterValidator(known))  # type: ignore[attr-defined]
+    return field

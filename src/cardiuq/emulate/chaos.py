@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
@@ -18,6 +21,7 @@ from cardiuq.emulate.emulator import (
     with_rounding,
 )
 from cardiuq.emulate.expansion import Expansion, ExpansionPredictor
+from cardiuq.emulate.kinds import Kind, Options
 from cardiuq.emulate.local import LOCALITIES, LocalError, blended
 from cardiuq.emulate.polynomials import Polynomials
 from cardiuq.emulate.product import better_product
@@ -136,3 +140,39 @@ def validated(
         )
         emulators.append(Emulator(x, y, expansion, warp, floor, locality, validation))
     return max(emulators, key=log_density)
+
+
+def _fit_kind(
+    x: FloatArray, y: FloatArray, rng: np.random.Generator, options: Options, **checks: Any
+) -> Emulator:
+    return fit_chaos(
+        x, y, rng, polynomials=options.polynomials, sparse=options.sparse, degree=options.degree, **checks
+    )
+
+
+def _to_variables(model: Expansion) -> dict[str, Any]:
+    return {
+        "degree": (("term", "parameter"), model.terms),
+        "coefficient": ("term", model.coefficients),
+        "refit_coefficient": (("refit", "term"), model.refits),
+        "fold": ("training", model.fold),
+        "recurrence_centre": (("parameter", "order"), model.polynomials.centre),
+        "recurrence_width": (("parameter", "order"), model.polynomials.width),
+        "normal": (("parameter", "normal_field"), model.polynomials.normals),
+        "flat": int(model.polynomials.flat),
+    }
+
+
+def _from_variables(stored: Mapping[str, Any]) -> Expansion:
+    return Expansion(
+        Polynomials(
+            stored["recurrence_centre"], stored["recurrence_width"], stored["normal"], bool(stored["flat"])
+        ),
+        stored["degree"].astype(np.int64),
+        stored["coefficient"],
+        stored["refit_coefficient"],
+        stored["fold"].astype(np.int64),
+    )
+
+
+KIND = Kind("Polynomial chaos", Expansion, _fit_kind, ExpansionPredictor, _to_variables, _from_variables)

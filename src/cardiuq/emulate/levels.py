@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
-from cardiuq.emulate.emulator import Emulator, fit_emulator
+from cardiuq.emulate.emulator import Emulator
+from cardiuq.emulate.process import fit_emulator
 from cardiuq.emulate.validation import Validation
 
 

@@ -9,14 +9,11 @@ import numpy as np
 import xarray as xr
 
 from cardiuq.emulate.emulator import Emulator
-from cardiuq.emulate.expansion import Expansion
 from cardiuq.emulate.jump import Jump
-from cardiuq.emulate.polynomials import Polynomials
+from cardiuq.emulate.kinds import MODULES, find_kind
 from cardiuq.emulate.validation import HeldOut, Validation
 from cardiuq.emulate.warp import Warp
-from cardiuq.gp.model import Hyperparameters
 
-KINDS = ("gp", "pce")
 _SIDES = ("near_", "far_")
 _LEAVE_ONE_OUT = ("simulated", "loo_mean", "loo_sd", "loo_errors")
 _RAGGED = ("training", "checked", "held_out", "term", "refit")
@@ -57,7 +54,9 @@ def emulators_to_dataset(emulators: Mapping[str, Emulator], parameters: Sequence
     )
     if shared:
         dataset["x"] = parts[0]["x"]
-    dataset = dataset.assign_coords(output=list(emulators), parameter=list(parameters), candidate=list(KINDS))
+    dataset = dataset.assign_coords(
+        output=list(emulators), parameter=list(parameters), candidate=list(MODULES)
+    )
     jumps = {name: each.model for name, each in emulators.items() if isinstance(each.model, Jump)}
     for index, prefix in enumerate(_SIDES if jumps else ()):
         side = emulators_to_dataset({name: jump.sides[index] for name, jump in jumps.items()}, parameters)
@@ -89,7 +88,7 @@ def _padded(part: xr.Dataset, longest: Mapping[str, int]) -> xr.Dataset:
 def _one_dataset(emulator: Emulator) -> xr.Dataset:
     check, held_out = emulator.validation, emulator.validation.held_out
     missing = np.full(len(held_out.errors) - len(held_out.pivoted_errors), np.nan)
-    unexplained, score = np.transpose([emulator.candidates.get(kind, (np.nan, np.nan)) for kind in KINDS])
+    unexplained, score = np.transpose([emulator.candidates.get(kind, (np.nan, np.nan)) for kind in MODULES])
     return xr.Dataset(
         {
             "kind": emulator.kind,
@@ -105,7 +104,8 @@ def _one_dataset(emulator: Emulator) -> xr.Dataset:
             "pivoted_errors": ("held_out", np.append(held_out.pivoted_errors, missing)),
             "mahalanobis": held_out.mahalanobis,
             "p_value": held_out.p_value,
-            **_model_variables(emulator.model),
+            "kernel": "",
+            **_model_variables(emulator),
             "warp_centre": emulator.warp.centre,
             "warp_scale": emulator.warp.scale,
             "floor": emulator.floor,
@@ -116,53 +116,16 @@ def _one_dataset(emulator: Emulator) -> xr.Dataset:
     )
 
 
-def _model_variables(model: Hyperparameters | Expansion | Jump) -> dict[str, Any]:
-    if isinstance(model, Jump):
-        return {"kernel": "", "beyond": ("training", 1.0 * model.beyond)}
-    if isinstance(model, Hyperparameters):
-        return {
-            "kernel": model.kernel,
-            "axes": (("parameter", "axis"), model.turning),
-            "turned": int(model.axes is not None),
-            "reduced_to": model.reduced_to or 0,
-            "length_scale": ("axis", model.length_scales),
-            "nugget": model.nugget,
-        }
-    return {
-        "kernel": "",
-        "degree": (("term", "parameter"), model.terms),
-        "coefficient": ("term", model.coefficients),
-        "refit_coefficient": (("refit", "term"), model.refits),
-        "fold": ("training", model.fold),
-        "recurrence_centre": (("parameter", "order"), model.polynomials.centre),
-        "recurrence_width": (("parameter", "order"), model.polynomials.width),
-        "normal": (("parameter", "normal_field"), model.polynomials.normals),
-        "flat": int(model.polynomials.flat),
-    }
+def _model_variables(emulator: Emulator) -> dict[str, Any]:
+    if isinstance(emulator.model, Jump):
+        return {"beyond": ("training", 1.0 * emulator.model.beyond)}
+    return find_kind(emulator.kind).to_variables(emulator.model)
 
 
-def _read_model(stored: Mapping[str, Any], sides: Sequence[Emulator]) -> Hyperparameters | Expansion | Jump:
+def _read_model(stored: Mapping[str, Any], sides: Sequence[Emulator]) -> Any:
     if sides:
         return Jump(stored["x"], stored["beyond"] == 1, (sides[0], sides[1]))
-    if stored["kind"] == "gp":
-        axes = stored["axes"] if stored["turned"] else None
-        return Hyperparameters(
-            stored["kernel"],
-            "linear",
-            stored["length_scale"],
-            stored["nugget"],
-            axes,
-            int(stored["reduced_to"]) or None,
-        )
-    return Expansion(
-        Polynomials(
-            stored["recurrence_centre"], stored["recurrence_width"], stored["normal"], bool(stored["flat"])
-        ),
-        stored["degree"].astype(np.int64),
-        stored["coefficient"],
-        stored["refit_coefficient"],
-        stored["fold"].astype(np.int64),
-    )
+    return find_kind(stored["kind"]).from_variables(stored)
 
 
 def _read_one(dataset: xr.Dataset, sides: Sequence[Emulator]) -> Emulator:
@@ -176,7 +139,12 @@ def _read_one(dataset: xr.Dataset, sides: Sequence[Emulator]) -> Emulator:
         **{name: stored[name] for name in ("verdict", "reason", "widening", *_LEAVE_ONE_OUT)},
         held_out=HeldOut(stored["held_out_errors"], pivoted[~np.isnan(pivoted)], stored["p_value"]),
     )
-    scores = zip(KINDS, stored["candidate_unexplained"], stored["candidate_score"], strict=True)
+    scores = zip(
+        dataset["candidate"].values.tolist(),
+        stored["candidate_unexplained"],
+        stored["candidate_score"],
+        strict=True,
+    )
     return Emulator(
         stored["x"],
         stored["y"],

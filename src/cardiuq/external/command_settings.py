@@ -33,6 +33,8 @@ RunFile = Annotated[str, AfterValidator(_inside_the_run)]
 
 
 class CommandSettings(Settings):
+    """The `simulator` section for `kind: command`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     kind: Literal["command"] = "command"

@@ -38,7 +38,9 @@ class VariationSettings(Settings):
     length: Length
     """The correlation length in mm."""
     modes: Annotated[int, Field(ge=1, le=MOST_MODES)] = 8
+    """How many become parameters."""
     smoothness: Annotated[float, Field(ge=0.5, le=10)] = 2.0
+    """The Matérn order."""
     patterns: dict[str, Annotated[float, Field(gt=0, le=3)]] = Field(default_factory=dict, max_length=20)
     """Data of the geometry that each add a term NAME_DATA of this `sd`. The modes are orthogonal to them."""
 
@@ -63,6 +65,7 @@ class ShapeSettings(Settings):
     length: Error = 0.0
     """The correlation length of that error in mm, or 0 if each node errs alone."""
     modes: Annotated[int, Field(ge=1, le=MOST_MODES)] = 8
+    """How many become parameters."""
 
     def coefficients(self) -> list[str]:
         return [f"shape_{number}" for number in range(1, self.modes + 1)]

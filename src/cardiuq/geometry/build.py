@@ -19,8 +19,8 @@ from cardiuq.geometry.settings import Ellipsoid, FibreAngle, GeometrySettings
 
 Geometry = Grid | Mesh
 
-MAX_NODES = 500_000_000
-"""For a grid, this counts its whole box."""
+MAX_NODES, MAX_MESH_NODES = 500_000_000, 50_000_000
+"""The first counts a grid's whole box."""
 _FIBRE_NAMES = ("fibres", "fibers", "fibre", "fiber")
 
 
@@ -51,10 +51,13 @@ def build_geometry(
 
         with under("coarsen" if settings.coarsen > 1 else "dx"):
             geometry = remeshed(geometry, (settings.dx or geometry.spacing) * settings.coarsen)
-    for _ in range(settings.refine - direct):
-        with under("refine"):
-            counts = geometry.shape if isinstance(geometry, Grid) else (geometry.n_nodes, 1)
-            _require_size(math.prod(2 * count for count in counts))
+    halvings = settings.refine - direct
+    with under("refine"):
+        if isinstance(geometry, Grid):
+            _require_size(math.prod(2**halvings * count for count in geometry.shape))
+        else:
+            _require_size(4**halvings * geometry.n_nodes, MAX_MESH_NODES)
+    for _ in range(halvings):
         geometry = geometry.refined()
     return geometry
 
@@ -63,7 +66,8 @@ def as_mesh(geometry: Geometry) -> Mesh:
     """Return a mesh as it is, and a sheet as triangles on the same nodes."""
     if isinstance(geometry, Mesh):
         return geometry
-    mesh = Mesh(geometry.points, triangles_of(geometry.faces())) if geometry.dimension == 2 else None
+    is_sheet = geometry.dimension == 2
+    mesh = Mesh(geometry.points, triangles_of(geometry.faces()), geometry.point_data) if is_sheet else None
     if mesh is None or not mesh.masses.all():
         raise InputError("This needs a surface: a mesh, or a sheet that is nowhere only one node wide.")
     return mesh
@@ -130,9 +134,9 @@ def _voxels(path: Path, dx: float) -> Grid:
     return Grid(labels.shape, dx, mask=mask, point_data={"label": labels[mask].astype(float)})
 
 
-def _require_size(nodes: float) -> None:
-    if nodes > MAX_NODES:
-        raise InputError(f"This needs {nodes:.3g} nodes; the limit is {MAX_NODES:,}. Every length is in mm.")
+def _require_size(nodes: float, limit: int = MAX_NODES) -> None:
+    if nodes > limit:
+        raise InputError(f"This needs {nodes:.3g} nodes; the limit is {limit:,}. Every length is in mm.")
 
 
 def _read_array(path: Path) -> np.ndarray:

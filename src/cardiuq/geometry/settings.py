@@ -31,6 +31,7 @@ class Ellipsoid(Settings):
     radii: Annotated[list[Length], Field(min_length=3, max_length=3)]
     """The outer semi-axes along x, y and z."""
     wall: Length
+    """Its thickness."""
     base: Coordinate = 0.0
     """The height above which the shell is cut away."""
 
@@ -44,6 +45,8 @@ class Ellipsoid(Settings):
 
 
 class FibreAngle(Settings):
+    """The fibres' direction."""
+
     angle: float | Pair
     """Degrees from x, or in an ellipsoid from the circumference. A pair turns through the wall."""
 
@@ -94,14 +97,19 @@ class GeometrySettings(Settings):
 
 
 class Sphere(Settings):
+    """A ball."""
+
     centre: Position
+    """In mm, or in atrial coordinates."""
     radius: Length
+    """In mm."""
 
 
 class Line(Settings):
     """Straight pieces through the points, or on a mesh the shortest paths along its edges."""
 
     points: Annotated[list[Position], Field(min_length=2, max_length=1000)]
+    """In order."""
     width: Annotated[float, Field(ge=0, le=MAX_MM)] = 0.0
     """However narrow, a line has no gaps."""
 
@@ -118,8 +126,11 @@ class Selection(Settings):
     data: str | None = None
     """Where these data are among `values`, or from `low` to `high`, or failing those are not zero."""
     values: Annotated[list[float], Field(min_length=1)] | None = None
+    """Labels of the data."""
     low: float | None = None
+    """The least value of the data."""
     high: float | None = None
+    """The greatest."""
     outside: bool = False
     """Take all the other nodes instead."""
 
@@ -140,6 +151,7 @@ class FieldSettings(Settings):
     """A value for each node, from the geometry's data."""
 
     data: str
+    """Their name."""
     between: Pair | None = None
     """The data that become the two values of `to`; by default their least and greatest."""
     to: Pair | None = None

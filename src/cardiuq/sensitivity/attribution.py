@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from cardiuq.core.arrays import BoolArray, FloatArray
+from cardiuq.core.parallel import shared_map
 from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
@@ -87,7 +88,7 @@ class Attribution:
 
     @one_thread()
     def analysis(self) -> Analysis:
-        found = {name: self._find(name) for name in self.runs.outputs}
+        found = dict(zip(self.runs.outputs, shared_map(self._find, self.runs.outputs), strict=True))
         dataset = self._dataset(list(found.values()))
         emulators = {name: one.emulator for name, one in found.items() if one.emulator is not None}
         return Analysis(

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.parallel import shared_map
 from cardiuq.core.runs import OK, Runs
 from cardiuq.gp.threads import one_thread
 from cardiuq.sensitivity.analysis import Analysis, common_unit, number
@@ -34,7 +35,8 @@ def describe(settings: PropagationSettings, runs: Runs, predictor: Predictor | N
     else:
         from cardiuq.emulate.storage import emulators_to_dataset
 
-        found, points = {name: predictor.output(name) for name in runs.outputs}, predictor.points
+        found = dict(zip(runs.outputs, shared_map(predictor.output, runs.outputs), strict=True))
+        points = predictor.points
         failing = np.any([np.isnan(one.values) & one.verdict.ok for one in found.values()], axis=0)
         complete = all(one.verdict.ok for one in found.values())
         status = np.where(failing, EXPECTED_TO_FAIL, OK if complete else NOT_EMULATED).astype(object)

@@ -272,7 +272,8 @@ def _error_shares(emulator: Emulator, base: FloatArray) -> tuple[FloatArray, Flo
     """Return the shares of the error that belong to each first-order and total part, and to each pair."""
     if isinstance(emulator.posterior, Posterior):
         return _posterior_shares(emulator.posterior, base)
-    assert isinstance(emulator.model, Expansion)
+    if not isinstance(emulator.model, Expansion):  # With no model of the error, any part may own it all.
+        return np.ones(base.shape[1]), np.ones((base.shape[1] // 2,) * 2)
     terms, doubts = emulator.model.terms, _doubts(emulator.model)
     return doubts @ _membership(terms)[:, 1:], _pair_sums(terms, doubts)
 

@@ -5,10 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from cardiuq.core.errors import InputError
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Settings, among
+from cardiuq.emulate.kinds import AUTO, MODULES
 
 MOST_GP_RUNS = 4000
 MOST_CHAOS_RUNS = 20_000
+Choice = Annotated[str, among(lambda: [AUTO, *MODULES, "none"])]
 
 
 class ChaosSettings(Settings):
@@ -33,7 +35,7 @@ class ChaosSettings(Settings):
 class EmulatedSettings(Settings):
     """What the two sections share: the simulator's runs, and the emulator that is fitted to them."""
 
-    emulator: Literal["auto", "gp", "pce", "none"] = "auto"
+    emulator: Choice = "auto"
     """`auto` fits both and keeps the better for each output. `none` uses the simulator alone."""
     runs: int | None = Field(default=None, ge=4, le=10_000_000)
     """Simulator runs. An emulator gets 400 by default, or 20 for each parameter if that is more."""
@@ -85,12 +87,15 @@ class SensitivitySettings(EmulatedSettings):
         return self.method == "sobol" and self.emulator != "none"
 
 
-class Event(Settings):
+class Threshold(Settings):
     """That an output lies above a value, below one, or between two."""
 
     output: str
+    """Its name."""
     above: float | None = None
+    """The value that it exceeds."""
     below: float | None = None
+    """The value that it stays under."""
 
     @model_validator(mode="after")
     def _can_happen(self) -> Self:
@@ -107,14 +112,16 @@ class Event(Settings):
 class PropagationSettings(EmulatedSettings):
     """How uncertain the outputs are."""
 
-    emulator: Literal["auto", "gp", "pce", "none"] = "none"
+    emulator: Choice = "none"
     """By default every sample is simulated."""
     samples: int = Field(default=10_000, ge=2, le=10_000_000)
     """Draws of the inputs. Of given samples, at most this many are used."""
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         default=[0.025, 0.25, 0.5, 0.75, 0.975], min_length=1, max_length=200
     )
-    events: dict[str, Event] = Field(default_factory=dict, max_length=1000)
+    """The probabilities of those that are reported."""
+    events: dict[str, Threshold] = Field(default_factory=dict, max_length=1000)
+    """Those whose probability is wanted, by name."""
 
     @model_validator(mode="after")
     def _runs_need_an_emulator(self) -> Self:

@@ -12,7 +12,7 @@ import numpy as np
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.sensitivity.analysis import Z, group_sizes, student
 from cardiuq.sensitivity.screen import Verdict
-from cardiuq.sensitivity.settings import Event
+from cardiuq.sensitivity.settings import Threshold
 
 if TYPE_CHECKING:
     from cardiuq.emulate.emulator import Emulator
@@ -132,7 +132,7 @@ class Sample:
         low, high = np.where((ends < 0) | (ends > 1), [-np.inf, np.inf], [low, high])
         return value, low, high, slope * sampling, slope * emulator
 
-    def probability(self, event: Event) -> Statistic:
+    def probability(self, event: Threshold) -> Statistic:
         """The interval is Wilson's, at the sample size that has these errors, so it is never empty."""
         above = -np.inf if event.above is None else event.above
         below = np.inf if event.below is None else event.below

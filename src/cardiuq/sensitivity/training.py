@@ -147,7 +147,7 @@ class Training:
     def options(self, n: int) -> dict[str, Any]:
         """Return the arguments of `fit_best` for `n` runs."""
         settings = self.settings
-        kind = "pce" if n > MOST_GP_RUNS else settings.emulator
+        kind = "pce" if n > MOST_GP_RUNS and settings.emulator in ("gp", "auto") else settings.emulator
         return {
             "kind": kind,
             "kernel": settings.kernel,
@@ -170,8 +170,9 @@ class Training:
         A `plain` one has no warp and no jump. A `quick` one is of a single kind.
         """
         from cardiuq.emulate.binary import is_binary, unwarped
-        from cardiuq.emulate.choice import fit_best, fit_untested
+        from cardiuq.emulate.choice import fit_best
         from cardiuq.emulate.emulator import FEWEST_RUNS, accuracy
+        from cardiuq.emulate.process import fit_untested
         from cardiuq.emulate.splitting import across_jump, splits
 
         x, y = self.space.to_scaled(runs.points), runs[output]

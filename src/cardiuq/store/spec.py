@@ -63,9 +63,8 @@ class Loop:
 
     @staticmethod
     def account(title: str, progress: dict[str, Any]) -> str:
-        return (
-            f"The {title} is at {progress['phase'].replace('_', ' ')}, after some {progress['runs']:,} runs."
-        )
+        so_far = f", after some {progress['runs']:,} runs" * bool(progress["runs"])
+        return f"The {title} is at {progress['phase'].replace('_', ' ')}{so_far}."
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def readings_of(study: Study) -> dict[str, dict[str, Any]]:
     with locating(study.path, NAME):
         if not found:
             raise InputError("This needs `observations` of `<probe>.lat`. Add some.")
-        mesh = as_mesh(preparation.geometry)
+        whole = as_mesh(preparation.whole)
+        mesh = whole.without(~np.isin(np.arange(whole.n_nodes), preparation.whole_nodes))[0]
         for each in found.values():
             check_readings(each["points"], each["times"], each["intervals"])
     return {name: each | {"mesh": mesh} for name, each in found.items()}

@@ -106,12 +106,13 @@ class Task:
                 inputs=before,
                 outputs=[layout.design(part), _handover(layout, part)],
                 long=True,
+                all_cores=True,
             )
             runs.append(layout.runs(part))
             before = [*after, *runs, _handover(layout, part)]
         outputs = [layout.root / self.result, *summary]
         if self.emulator:
-            draft.step(*call, inputs=before, outputs=outputs, long=True)
+            draft.step(*call, inputs=before, outputs=outputs, long=True, all_cores=True)
             return
         shares = self.study.settings.kind().thread_safe and self.study.ranks == 1
         draft.step(*call, outputs=outputs, long=True, ranks=self.study.ranks, all_cores=shares)

@@ -74,7 +74,10 @@ class Schedule:
         return 1 if self.on_cluster else ranks
 
     def step_cores(self, step: Step) -> int:
-        return self.cores(self.record().workers if step.all_cores else step.ranks)
+        return self.all_cores() if step.all_cores else self.cores(step.ranks)
+
+    def all_cores(self) -> int:
+        return self.cores(self.record().workers)
 
     def simulation_resources(self) -> Resources:
         def runtime(wildcards: Any, attempt: int) -> int:

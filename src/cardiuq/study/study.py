@@ -175,13 +175,13 @@ class Study:
 
     def calibrate(self, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `calibration` in memory, from the prior, with any of its keys changed."""
-        from cardiuq.study.posterior import calibrate_in_memory
+        from cardiuq.study.calibration import calibrate_in_memory
 
         return calibrate_in_memory(self, settings, cores)
 
     def predict(self, calibration: Drawn, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `prediction` in memory, from `calibrate` or from `Results.calibration`."""
-        from cardiuq.study.posterior import predict_in_memory
+        from cardiuq.study.prediction import predict_in_memory
 
         return predict_in_memory(self, calibration, settings, cores)
 

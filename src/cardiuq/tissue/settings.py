@@ -47,7 +47,9 @@ class Changes(Settings):
     """Constants, initial states or diffusivities, each with a number or a field."""
 
     sets: dict[str, float | FieldSettings] = Field(default_factory=dict)
+    """Constants, initial states or diffusivities that are replaced."""
     scales: dict[str, float | FieldSettings] = Field(default_factory=dict)
+    """Those that are multiplied."""
 
 
 class Region(Selection, Changes):
@@ -55,7 +57,10 @@ class Region(Selection, Changes):
 
 
 class Diffusivity(Settings):
+    """In mm^2/ms."""
+
     along: SquareMmPerMs
+    """Along the fibres."""
     across: SquareMmPerMs | None = None
     """By default the same as `along`."""
 
@@ -64,7 +69,9 @@ class Prepace(Settings):
     """Pacing of single cells, whose last state the tissue starts from."""
 
     cycle_length: Milliseconds
+    """In ms."""
     beats: Beats = 50
+    """How many."""
     stimulus: Stimulus | None = None
 
 
@@ -72,7 +79,9 @@ class Burst(Settings):
     """Fast stimuli after the steady pacing, if there is any."""
 
     cycle_length: Milliseconds
+    """The ms between them."""
     beats: Annotated[int, Field(ge=1, le=MAX_STIMULI)]
+    """How many there are."""
 
 
 class CrossField(Settings):
@@ -88,12 +97,16 @@ class Perturbation(Settings):
     amplitude: Annotated[float, Field(gt=0)]
     """The noise lies between minus and plus this, in the model's voltage unit."""
     at: Instant = 0.0
+    """The time, in ms."""
     twins: Annotated[int, Field(ge=1, le=100)] | None = None
     """Leave the run alone, and compare it with this many perturbed copies."""
 
 
 class Sampling(Settings):
+    """Traces of a tissue run."""
+
     dt: Annotated[float, Field(ge=0.01, le=1e6)] = 1.0
+    """The ms between samples."""
 
 
 class TissueProtocol(Settings):
@@ -103,15 +116,18 @@ class TissueProtocol(Settings):
     """By default the end with the lowest x."""
     stimulus: Stimulus | None = None
     cycle_length: Milliseconds | None = None
+    """Steady pacing at this interval."""
     cycle_lengths: Intervals | None = None
     """Dynamic restitution: `beats` at each interval in turn."""
     times: Annotated[list[Instant], Field(min_length=1, max_length=MAX_STIMULI)] | None = None
+    """A stimulus at each of these times."""
     beats: Annotated[int, Field(ge=1, le=MAX_STIMULI)] | None = None
     """By default 1."""
     s2: Intervals | None = None
     """Coupling intervals of a premature beat, each tried from the end of the steady pacing."""
     burst: Burst | None = None
     cross_field: CrossField | bool = False
+    """`true` takes the defaults."""
     s2_site: Place | None = None
     """Where the premature beat, burst or shock is given. By default `site`, or for a shock the low-y half."""
     duration: Milliseconds | None = None
@@ -120,6 +136,7 @@ class TissueProtocol(Settings):
     sets: dict[str, float | str | FieldSettings] = Field(default_factory=dict)
     """As for the simulator, but a parameter's name may also stand for a number."""
     scales: dict[str, float | str | FieldSettings] = Field(default_factory=dict)
+    """Likewise."""
     drug: Drug | None = None
     traces: Sampling | None = None
     """Record each probe's voltage and each electrode's ECG."""
@@ -167,7 +184,9 @@ class TissueSettings(ModelSettings, Changes):
     kind: Literal["tissue"] = "tissue"
     geometry: GeometrySettings
     diffusivity: SquareMmPerMs | Diffusivity
+    """In mm^2/ms."""
     regions: dict[Name, Region] = Field(default_factory=dict, max_length=1000)
+    """Places, by name."""
     scar: Place | None = None
     """What does not conduct: scar, and ablation lines."""
     fields: dict[Name, VariationSettings] = Field(default_factory=dict, max_length=20)

@@ -11,8 +11,8 @@ from cardiuq.calibrate.bayes.discrepancy import Terms
 from cardiuq.calibrate.bayes.driver import Journal, State, drive, once
 from cardiuq.calibrate.bayes.kernels import FIRST_LENGTHS
 from cardiuq.calibrate.bayes.likelihood import Likelihood
+from cardiuq.calibrate.bayes.methods import AbcSettings
 from cardiuq.calibrate.bayes.result import Draws
-from cardiuq.calibrate.bayes.settings import AbcSettings
 from cardiuq.calibrate.bayes.smc import Reference, counted, first_particles, rejuvenate
 from cardiuq.calibrate.bayes.target import Particles, Target, require_some
 from cardiuq.core.arrays import FloatArray

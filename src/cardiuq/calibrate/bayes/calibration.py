@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from cardiuq.calibrate.bayes import approximate, glue, kalman, mcmc, optimise
+from cardiuq.calibrate.bayes import optimise
 from cardiuq.calibrate.bayes.discrepancy import Discrepancy
 from cardiuq.calibrate.bayes.driver import Journal, State, once
 from cardiuq.calibrate.bayes.emulation import Training
 from cardiuq.calibrate.bayes.fit import fit_dataset, fit_summary
 from cardiuq.calibrate.bayes.forward import Direct, Forward, Function, LogLikelihood, Misfit, as_simulator
 from cardiuq.calibrate.bayes.likelihood import Likelihood
+from cardiuq.calibrate.bayes.method import Problem
+from cardiuq.calibrate.bayes.methods import OptimiseSettings
 from cardiuq.calibrate.bayes.result import Analysis, Draws, chains_dataset, describe_parameters, failure_notes
-from cardiuq.calibrate.bayes.settings import (
-    CalibrationSettings,
-    EkiSettings,
-    LikelihoodSettings,
-    OptimiseSettings,
-    emulator_settings,
-)
-from cardiuq.calibrate.bayes.smc import Reference, default_particles, temper
+from cardiuq.calibrate.bayes.settings import CalibrationSettings, LikelihoodSettings, emulator_settings
 from cardiuq.calibrate.bayes.target import Target, extended
 from cardiuq.core.arrays import FloatArray
-from cardiuq.core.errors import InputError
+from cardiuq.core.errors import InputError, under
 from cardiuq.core.observations import Observations
 from cardiuq.core.runs import Runs, Simulator
-from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.gp.threads import one_thread
 
@@ -68,7 +62,7 @@ def calibrate(
 def needing_outputs(settings: CalibrationSettings) -> str | None:
     """Return the first key whose setting a ready log likelihood cannot serve."""
     needs = {
-        "method": settings.method not in ("mcmc", "optimise"),
+        "method": settings.chosen.needs_outputs,
         "likelihood": settings.likelihood != LikelihoodSettings(power=settings.likelihood.power),
         "discrepancy": settings.discrepancy,
         "emulator": settings.emulator,
@@ -92,23 +86,21 @@ def check(
         raise InputError(
             "A discrepancy term needs Gaussian errors. Remove one of them.", key=("discrepancy",)
         )
-    if method in ("eki", "glue", "abc") and likelihood.priors:
+    if settings.chosen.needs_outputs and likelihood.priors:
         raise InputError(
             f"{method} cannot calibrate {next(iter(likelihood.priors))}. Give its value, or use mcmc.",
             key=("method",),
         )
-    if method in ("eki", "glue") and not gaussian:
+    if settings.chosen.needs_gaussian and not gaussian:
         raise InputError(
             f"{method} weighs squared errors. For other distributions, use mcmc.", key=("method",)
         )
-    if method in ("abc", "glue") and settings.likelihood.power != 1:
+    if not settings.chosen.takes_power and settings.likelihood.power != 1:
         raise InputError(
             f"{method} has no likelihood to raise to a power. Remove it.", key=("likelihood", "power")
         )
-    if method == "eki" and settings.eki.members < 2 * len(space) + 4:
-        raise InputError(
-            f"{len(space)} parameters need at least {2 * len(space) + 4}. Raise it.", key=("eki", "members")
-        )
+    with under(method):
+        settings.chosen.check(space)
     return likelihood
 
 
@@ -177,25 +169,12 @@ class _Job:
         self, likelihood: Likelihood, known: tuple[str, ...], forward: Forward, seed: int
     ) -> FloatArray:
         """Draw from the posterior at half its power, whose wider spread covers the tails too."""
-        target = self._target(forward, likelihood)
-        if self.settings.method == "glue":
-            draws = glue.sample(target, likelihood, self.settings.glue, seed, Journal())
-            return draws.points[0]
-        if self.settings.method == "eki":
-            own = self.settings.likelihood
-            halved = Likelihood(
-                likelihood.observations,
-                own.model_copy(update={"power": own.power / 2}),
-                likelihood.discrepancy,
-                known,
-            )
-            return kalman.sample(
-                target, halved, EkiSettings(members=self.settings.eki.members), seed, Journal()
-            ).points[0]
-        target = replace(target, score=lambda *given: likelihood.log_density(*given) / 2)
-        reference = Reference.of(target.space, self.start, stream(seed, "reference"))
-        state = temper(target, reference, default_particles(target.space), self.settings.max_runs, seed, None)
-        return target.space.from_scaled(state["x"])[:, : len(self.space)]
+        own = likelihood.settings.model_copy(update={"power": likelihood.settings.power / 2})
+        halved = Likelihood(likelihood.observations, own, likelihood.discrepancy, known)
+        problem = Problem(
+            self._target(forward, halved), halved, self.settings.max_runs, self.start, seed, Journal()
+        )
+        return self.settings.chosen.explore(problem)[:, : len(self.space)]
 
     def _gradient(self, forward: Forward, likelihood: Likelihood) -> FloatArray:
         """Return the slopes of the orthogonal outputs at the least-squares fit, in scaled coordinates."""
@@ -224,16 +203,8 @@ class _Job:
         return once("gradient", differences, self.seed, self.journal)["slopes"][:, columns]
 
     def _draw(self, target: Target, likelihood: Likelihood | None) -> Draws:
-        settings, seed, journal = self.settings, self.seed, self.journal
-        if settings.method == "mcmc":
-            return mcmc.sample(target, settings.mcmc, settings.max_runs, self.start, seed, journal)
-        if settings.method == "optimise" or likelihood is None:
-            return optimise.search(target, settings.optimise, settings.max_runs, self.start, seed, journal)
-        if settings.method == "abc":
-            return approximate.sample(target, likelihood, settings.abc, settings.max_runs, seed, journal)
-        if settings.method == "eki":
-            return kalman.sample(target, likelihood, settings.eki, seed, journal)
-        return glue.sample(target, likelihood, settings.glue, seed, journal)
+        problem = Problem(target, likelihood, self.settings.max_runs, self.start, self.seed, self.journal)
+        return self.settings.chosen.draw(problem)
 
     def _described(
         self, target: Target, draws: Draws, *, normalised: bool

@@ -22,13 +22,15 @@ from cardiuq.calibrate.bayes.settings import EmulatorSettings
 from cardiuq.calibrate.bayes.target import require_some
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
+from cardiuq.core.parallel import shared_map
 from cardiuq.core.runs import Runs
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.design.cube import latin_hypercube
-from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, fit_emulator
+from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator
 from cardiuq.emulate.failure import FailureModel, fit_failure_model
 from cardiuq.emulate.levels import TwoLevels, fit_over
+from cardiuq.emulate.process import fit_emulator
 
 Explore = Callable[[Forward, int], FloatArray]
 """From a forward model and a seed to points, in own units, that cover where it will be used."""
@@ -53,6 +55,7 @@ class Emulated:
         focus: FloatArray,
         seed: int,
         cheap: Sequence[Any] = (),
+        resolution: FloatArray | None = None,
     ) -> Emulated:
         """Fit to runs, with NaN where they failed, for use near any `focus`, over any `cheap` level."""
         x, ok = space.to_scaled(points), ~np.isnan(values[:, 0])
@@ -65,17 +68,19 @@ class Emulated:
             distance = _nearest(x @ axes, near @ axes)
         rows = np.argsort(distance, kind="stable")[:_MOST_TRAINING_RUNS]
         checked = distance[rows] <= distance[rows[min(max(len(rows) // 2, 60), len(rows) - 1)]]
-        emulators = [
-            (partial(fit_over, cheap[index]) if cheap else fit_emulator)(
+
+        def fit(index: int) -> Emulator | TwoLevels:
+            column = values[rows, index]
+            return (partial(fit_over, cheap[index]) if cheap else fit_emulator)(
                 x[rows],
                 column,
                 stream(seed, "emulator", index),
                 checked=checked,
                 focus=float(np.median(column[checked])),
+                resolution=0.0 if resolution is None else resolution[index],
             )
-            for index, column in enumerate(values[rows].T)
-        ]
-        return cls(space, emulators, failure)
+
+        return cls(space, shared_map(fit, range(values.shape[1])), failure)
 
     def __call__(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         x = self.space.to_scaled(points)
@@ -120,7 +125,13 @@ class Training:
         values = values_of(self.cheap, self.direct.outputs)
         if np.isnan(values[:, 0]).mean() > 0.5:
             raise InputError("Most runs of the cheap level fail. Make it less coarse.", key=("cheap_level",))
-        return Emulated.of(self.space, self.cheap.points, values, self.cheap.points[:0], self.seed).emulators
+        points = self.cheap.points
+        return Emulated.of(self.space, points, values, points[:0], self.seed, (), self._resolution).emulators
+
+    @property
+    def _resolution(self) -> FloatArray:
+        """Errors this far within the tolerance are not worth the time that it takes to lower them."""
+        return self.settings.tolerance * self.scale / 50
 
     def train(self, explore: Explore, start: FloatArray | None, runs: Runs | None) -> Emulated:
         """Run rounds until the emulators' errors are within the tolerance, and return them."""
@@ -185,7 +196,13 @@ class Training:
 
     def _fitted(self, state: State) -> Emulated:
         return Emulated.of(
-            self.space, state["points"], state["values"], state["focus"], self.seed, self._cheap
+            self.space,
+            state["points"],
+            state["values"],
+            state["focus"],
+            self.seed,
+            self._cheap,
+            self._resolution,
         )
 
     def _judged(self, values: FloatArray, mean: FloatArray, variance: FloatArray) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import numpy as np
 from cardiuq.calibrate.bayes.discrepancy import Terms
 from cardiuq.calibrate.bayes.driver import Journal, State, drive
 from cardiuq.calibrate.bayes.likelihood import Likelihood
+from cardiuq.calibrate.bayes.methods import GlueSettings
 from cardiuq.calibrate.bayes.result import Draws
-from cardiuq.calibrate.bayes.settings import GlueSettings
 from cardiuq.calibrate.bayes.smc import counted, effective_size, resample
 from cardiuq.calibrate.bayes.target import Target, require_some
 from cardiuq.core.arrays import FloatArray

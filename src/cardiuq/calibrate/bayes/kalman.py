@@ -12,8 +12,8 @@ import numpy as np
 
 from cardiuq.calibrate.bayes.driver import Journal, State, drive
 from cardiuq.calibrate.bayes.likelihood import Likelihood
+from cardiuq.calibrate.bayes.methods import EkiSettings
 from cardiuq.calibrate.bayes.result import Draws
-from cardiuq.calibrate.bayes.settings import EkiSettings
 from cardiuq.calibrate.bayes.smc import counted, next_power
 from cardiuq.calibrate.bayes.target import Target, from_scores, require_some
 from cardiuq.core.arrays import BoolArray, FloatArray

@@ -11,9 +11,9 @@ from cardiuq.calibrate.bayes.diagnostics import Diagnostics, grown, settled
 from cardiuq.calibrate.bayes.driver import Journal, State, drive, once
 from cardiuq.calibrate.bayes.guide import Guide
 from cardiuq.calibrate.bayes.kernels import COSTS, Mover, renewal
+from cardiuq.calibrate.bayes.methods import McmcSettings
 from cardiuq.calibrate.bayes.polynomial import whitening
 from cardiuq.calibrate.bayes.result import Draws, chains_dataset
-from cardiuq.calibrate.bayes.settings import McmcSettings
 from cardiuq.calibrate.bayes.smc import Reference, counted, default_particles, log_mean, temper
 from cardiuq.calibrate.bayes.target import Particles, Target, log_posterior
 from cardiuq.core.arrays import FloatArray

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from cardiuq.calibrate.bayes.driver import Journal, State, drive
+from cardiuq.calibrate.bayes.methods import OptimiseSettings
 from cardiuq.calibrate.bayes.result import Draws
-from cardiuq.calibrate.bayes.settings import OptimiseSettings
 from cardiuq.calibrate.bayes.smc import Reference, counted, first_particles
 from cardiuq.calibrate.bayes.target import Target
 from cardiuq.core.arrays import BoolArray, FloatArray

@@ -15,8 +15,8 @@ import xarray as xr
 
 from cardiuq.calibrate.bayes import optimise
 from cardiuq.calibrate.bayes.driver import Journal
+from cardiuq.calibrate.bayes.methods import OptimiseSettings
 from cardiuq.calibrate.bayes.result import Analysis
-from cardiuq.calibrate.bayes.settings import OptimiseSettings
 from cardiuq.calibrate.bayes.target import Target
 from cardiuq.calibrate.identify.data import Data, Source
 from cardiuq.calibrate.identify.information import best_step

@@ -6,7 +6,7 @@ import numpy as np
 
 from cardiuq.calibrate.bayes import optimise
 from cardiuq.calibrate.bayes.driver import Journal, State, once
-from cardiuq.calibrate.bayes.settings import OptimiseSettings
+from cardiuq.calibrate.bayes.methods import OptimiseSettings
 from cardiuq.calibrate.bayes.target import Target
 from cardiuq.calibrate.identify.data import Data
 from cardiuq.calibrate.identify.descent import descend

@@ -4,15 +4,17 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from cardiuq.calibrate.bayes.settings import EmulatorSettings, Positive
-from cardiuq.core.settings import Settings
+from cardiuq.calibrate.bayes.settings import EmulatorSettings
+from cardiuq.core.settings import Positive, Settings
 
 
 class PopulationSettings(Settings):
     """A population of models whose biomarkers are like those of measured cells."""
 
     match: Literal["distribution", "ranges"] = "distribution"
+    """Follow the cells' joint distribution, or only keep within their ranges."""
     size: int = Field(default=200, ge=10, le=10_000)
+    """The members."""
     candidates: int | None = Field(default=None, ge=200, le=100_000)
     """Models from which the members are chosen. By default five for each member, and at least 1000."""
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
@@ -20,6 +22,7 @@ class PopulationSettings(Settings):
     emulator: bool | EmulatorSettings = False
     """Search through emulators. The members are always simulated."""
     max_runs: int = Field(default=500_000, ge=1000)
+    """Evaluations after which it gives up."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -39,7 +42,11 @@ class HierarchicalSettings(Settings):
     spread: Positive = 0.5
     """The scale of the half-normal prior on the spread between cells, in prior standard deviations."""
     chains: int = Field(default=4, ge=4, le=64)
+    """The Markov chains."""
     rhat: float = Field(default=1.01, gt=1, le=1.2)
+    """The largest R-hat that passes."""
     ess: int = Field(default=400, ge=100, le=100_000)
+    """The least effective sample size that passes."""
     emulator: bool | EmulatorSettings = False
     max_runs: int = Field(default=5_000_000, ge=1000)
+    """Evaluations after which it gives up."""

@@ -4,17 +4,19 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from cardiuq.calibrate.bayes.settings import Positive
 from cardiuq.core.errors import suggest
-from cardiuq.core.settings import Settings
+from cardiuq.core.settings import Positive, Settings
 
 
 class Event(Settings):
     """An output beyond a limit or between two, or a run that ends with one of some statuses."""
 
     output: str | None = None
+    """Its name."""
     above: float | None = None
+    """The value that it exceeds."""
     below: float | None = None
+    """The value that it stays under."""
     status: list[str] = Field(default_factory=list)
     """Failures that count as the event, such as `early_afterdepolarisation`; `failed` stands for any."""
 
@@ -32,8 +34,11 @@ class Action(Settings):
     """A choice whose utility is `utility`, plus that of each event that happens, plus weighted outputs."""
 
     utility: float = 0.0
+    """Its utility whatever happens."""
     events: dict[str, float] = Field(default_factory=dict)
+    """What each event adds."""
     outputs: dict[str, float] = Field(default_factory=dict)
+    """What each unit of an output adds."""
     if_failed: float | None = None
     """The whole utility where a failed run leaves it undefined."""
 
@@ -48,7 +53,9 @@ class PredictionSettings(Settings):
     discrepancy_sd: dict[str, Positive] = Field(default_factory=dict)
     """How far reality may lie from the simulator, for outputs that have no observation."""
     events: dict[str, Event] = Field(default_factory=dict)
+    """Those whose probability is wanted, by name."""
     actions: dict[str, Action] = Field(default_factory=dict)
+    """Those whose expected utility is wanted, by name."""
 
     @model_validator(mode="after")
     def _events_exist(self) -> Self:

@@ -24,6 +24,7 @@ class TissueParameter(ModelParameter):
     """A parameter that may also act on the diffusivities, and in only part of the tissue."""
 
     region: str | None = None
+    """The one in which it acts."""
     weight: FieldSettings | None = None
     """How fully it acts at each node, from 0 to 1."""
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cardiuq.calibrate.bayes.result import Analysis
+from cardiuq.calibrate.bayes.settings import CalibrationSettings
 from cardiuq.report import posterior_blocks, posterior_plots
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.constraints import constraints
@@ -12,13 +13,6 @@ from cardiuq.report.study_facts import unit_of
 from cardiuq.report.wording import count, listed, number, span, with_unit
 from cardiuq.store.results import Results
 
-_METHODS = {
-    "mcmc": "Markov chain Monte Carlo",
-    "optimise": "CMA-ES from many starts",
-    "abc": "approximate Bayesian computation",
-    "eki": "an ensemble Kalman method",
-    "glue": "generalised likelihood uncertainty estimation",
-}
 _DISTRIBUTIONS = {"gaussian": "Gaussian", "student_t": "Student-t", "laplace": "Laplace"}
 
 
@@ -72,8 +66,9 @@ def _account(results: Results, summary: Summary) -> str:
     sizes = {"observation": len(observed), "recording": sum(each["fitted"] for each in traces.values())}
     data = listed([count(size, noun) for noun, size in sizes.items() if size])
     linked += ", but for any correlation that a recording states" * bool(traces)
+    method = CalibrationSettings.methods()[summary["method"]].title
     sentences = [
-        f"{count(len(results.space), 'parameter')}, fitted to {data} by {_METHODS[summary['method']]}.",
+        f"{count(len(results.space), 'parameter')}, fitted to {data} by {method}.",
         f"Measurement errors are taken to be {_DISTRIBUTIONS[likelihood['distribution']]} and {linked}"
         + ", of a size that is calibrated too." * bool(likelihood["unknown_noise"])
         + "." * (not likelihood["unknown_noise"]),

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from cardiuq.emulate.kinds import find_kind
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.drawing import Scale
@@ -14,7 +15,6 @@ from cardiuq.report.wording import NONE, count, label, listed, number, percent
 from cardiuq.store.results import Results
 
 _MOST_DRAWN = 12
-_KINDS = {"gp": "Gaussian process", "pce": "Polynomial chaos"}
 _LIMIT = 6.0  # Standardised errors beyond this are drawn at it.
 
 
@@ -82,8 +82,8 @@ def _verdicts(waves: Sequence[xr.Dataset]) -> Table:
 
 
 def kinds_table(waves: Sequence[xr.Dataset]) -> Table:
-    """Set the Gaussian process against the polynomial chaos, for each output of each set of emulators."""
-    rows = []
+    """Set the kinds of emulator against each other, for each output of each set of emulators."""
+    rows, titles = [], {kind: find_kind(kind).title for kind in waves[0]["candidate"].values}
     for index, wave in enumerate(waves, start=1):
         for name in wave["output"].values:
             one = wave.sel(output=name)
@@ -92,12 +92,12 @@ def kinds_table(waves: Sequence[xr.Dataset]) -> Table:
                 NONE if np.isnan(score) else f"{percent(missed)} ({number(score)})" for missed, score in tried
             ]
             verdict = _verdict(one["verdict"].item(), one["widening"].item())
-            rows.append([name, *[str(index)] * (len(waves) > 1), *fits, _KINDS[one["kind"].item()], verdict])
+            rows.append([name, *[str(index)] * (len(waves) > 1), *fits, titles[one["kind"].item()], verdict])
     caption = (
         "The share of each output's variance that an emulator misses on runs that it has not seen, and in "
         "brackets its score there: the mean log density, which is better if higher."
     )
-    header = ["Output", *["Wave"] * (len(waves) > 1), *_KINDS.values(), "Used", "Verdict"]
+    header = ["Output", *["Wave"] * (len(waves) > 1), *titles.values(), "Used", "Verdict"]
     return Table(caption, header, rows, folded=len(rows) > 24)
 
 

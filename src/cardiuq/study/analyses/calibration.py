@@ -19,7 +19,7 @@ def _headline(summary: dict[str, Any]) -> str:
 
 ANALYSIS = drawing_analysis(
     "calibration",
-    "posterior",
+    "calibration",
     ("calibrate", "design_cheap_level"),
     own_files("calibration", "posterior.nc"),
     _headline,

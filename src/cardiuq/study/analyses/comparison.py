@@ -17,7 +17,7 @@ def _headline(summary: dict[str, Any]) -> str:
 
 ANALYSIS = drawing_analysis(
     NAME,
-    "posterior",
+    NAME,
     ("calibrate_rival", "compare"),
     {
         "rival_posteriors": lambda layout: [layout.root / NAME / "posteriors"],

@@ -63,6 +63,7 @@ def _draft(draft: Draft) -> None:
         f"analyse_{name}",
         inputs=[layout.runs(part) for part in draft.spec.parts_of(name)],
         outputs=[layout.result(name), layout.details(name), layout.summary_of(name)],
+        all_cores=forward.section.emulated,
     )
 
 

@@ -17,7 +17,7 @@ def _headline(summary: dict[str, Any]) -> str:
 
 ANALYSIS = drawing_analysis(
     "prediction",
-    "posterior",
+    "prediction",
     ("design_prediction", "predict"),
     own_files("prediction", "prediction.nc"),
     _headline,
