@@ -258,9 +258,9 @@ def stage(
     from cardiuq.study.analyses import find_stage
     from cardiuq.study.driver import working
 
-    layout = Layout(folder)
+    layout, work = Layout(folder), find_stage(name)
     with working(layout, name), sharing(cores):
-        find_stage(name)(layout, *arguments or ())
+        work(layout, *arguments or ())
 
 
 def report(layout: Layout) -> None:

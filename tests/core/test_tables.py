@@ -202,3 +202,11 @@ def test_any_dialect_is_read_exactly_or_refused_as_ambiguous(tmp_path_factory, r
         assert_array_equal(read_table(path).matrix(NAMES), rows)
     except InputError as error:
         assert "could mean" in str(error)
+
+
+@pytest.mark.parametrize("label", ["Mean", "TOTAL:", "S.E.M."])
+def test_a_row_that_sums_up_the_others_is_never_taken_for_data(tmp_path, label):
+    (path := tmp_path / "cells.csv").write_text(f"cell,apd90\na,280\nb,300\n\n{label},290\n")
+    with pytest.raises(InputError, match=r"line 5: .* seems to sum up"):
+        read_table(path, ["apd90"])
+    assert read_table(path, ["apd90"], named_rows=True).text("cell")[-1] == label

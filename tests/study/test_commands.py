@@ -138,3 +138,8 @@ def test_bad_input_gives_status_2_and_one_line_and_changes_nothing(
 def test_help_and_status_import_no_numerical_library():
     code = "import sys, cardiuq.cli, cardiuq.study.status; print({'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_history_matching_in_memory_gives_the_workflows_region(finished):
+    match = cardiuq.load_study(finished.folder / "study.yaml").history_match()
+    assert match.summary["waves"] == finished.summary["waves"]

@@ -33,7 +33,7 @@ ablation:
       site: *west
       s2_site: {sphere: {centre: [21, 41], radius: 5}}
       beats: 1
-      burst: {cycle_length: 110, beats: 2}
+      burst: {cycle_length: 120, beats: 2}
       duration: 2000
   plans:
     across: {line: {points: [[38, 21], [42, 21]]}}
@@ -80,7 +80,7 @@ def test_a_wrong_unit_or_method_is_named(patient, command, options, message):
     [
         ("notch:", "None:", "ablation.plans: Plans need different names"),
         ("[[38, 21], [40, 21]]", "[[38, 21]]", "line 27, ablation.plans.notch.line.points"),
-        ("      burst: {cycle_length: 110, beats: 2}\n", "", "needs a `burst`"),
+        ("      burst: {cycle_length: 120, beats: 2}\n", "", "needs a `burst`"),
         ("runs: 10", "inputs: posterior", "no posterior without `calibration`"),
         ("{sd: 0.5}", "{sd: 0.5, truth: {D_3: 1}}", "synthetic.truth.D_3"),
         ("scales: tissue.diffusivity", "scales: membrane.tau", "simulator.fields.D"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -102,6 +103,9 @@ def _compose(path: Path) -> Node | None:
         raise LocatedError(f"{path}: {error.strerror}. Give the path of a study file.") from None
     if len(content) > MAX_BYTES:
         raise LocatedError(f"{path}: A study file may hold {MAX_BYTES:,} bytes. Is this the right file?")
+    if pasted := re.search(rb"^(?: *|[^#\n]*:)\xc2\xa0", content, re.MULTILINE):
+        line = content.count(b"\n", 0, pasted.start()) + 1
+        raise LocatedError(f"{path}, line {line}: It has a no-break space, as pasted text may. Type a space.")
     with _yaml_errors(path):
         return YAML(typ="safe", pure=True).compose(content)
 

@@ -19,7 +19,11 @@ class _Untitled(GenerateJsonSchema):
 def study_schema() -> dict[str, Any]:
     """Describe a file as it is written, before tables are read and defaults filled in."""
     kinds = list(map(find_kind, MODULES))
-    models = [StudySettings, *(each.settings for each in kinds), *(each.parameter for each in kinds)]
+    models: list[Any] = [
+        StudySettings,
+        *(each.settings for each in kinds),
+        *(each.parameter for each in kinds),
+    ]
     references, whole = models_json_schema(
         [(each, "validation") for each in models], schema_generator=_Untitled
     )
@@ -43,6 +47,10 @@ def study_schema() -> dict[str, Any]:
     or_path(definitions["TissueSettings"], "probes")
     for name, key in TABLES:
         or_path(definition(keys[name]["anyOf"][0]), key)
+    for key in ("command", "results"):
+        words = definitions["CommandSettings"]["properties"][key]
+        words["anyOf"] = [{"type": words.pop("type")}, {"type": "string"}]
+        del words["items"]
     for name in ANALYSES:
         del keys[name]["default"]  # An empty section takes the defaults, and is not the same as none.
     top["anyOf"] = [{"required": top.pop("required")}, {"required": ["extends"]}]

@@ -25,7 +25,7 @@ class Observation(Settings):
 
 def read_observations(path: Path) -> dict[str, dict[str, float]]:
     """Return a table's rows as they would be written in the study file."""
-    table = read_table(path, COLUMNS)
+    table = read_table(path, COLUMNS, named_rows=True)
     names = table.text("output")
     columns = {column: table.numbers(column) for column in ("value", "sd")}
     if (discrepancy := table.optional("discrepancy_sd", COLUMNS, missing=0.0)) is not None:

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _cores = ContextVar("cores", default=1)
 _work: ContextVar[Callable[[int], Any]] = ContextVar("work")
 

@@ -29,5 +29,5 @@ def among(names: Callable[[], Iterable[str]]) -> Any:
         return name
 
     field = Field(json_schema_extra=lambda schema: schema.update(enum=list(names())))
-    field.metadata.append(AfterValidator(known))  # type: ignore[attr-defined]
+    field.metadata.append(AfterValidator(known))
     return field

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ import numpy as np
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import replacing
-from cardiuq.core.numerals import decimal_marks, parse_number, read_number
+from cardiuq.core.numerals import decimal_marks, read_number
+from cardiuq.core.table_header import GUARDED, Header, Row, find_header, fold, unguard
 
 MAX_BYTES = 10**9
 MAX_CELLS = 10**8
@@ -29,18 +29,27 @@ _BLOCK_CELLS = 20_000
 _DELIMITERS = ";\t,| "  # Semicolon first, so that a lone column of decimal commas stays whole.
 _JOIN = "\0"
 _COMMENT = re.compile(r"#+(\s|$)(?<!###)")  # Not "#3" or "#N/A", nor the "####" of a narrow cell.
-_GUARDED = tuple("=+-@#'\t\r")  # A spreadsheet, or this reader, would not take these as plain text.
+_SUMMARIES = frozenset(
+    {
+        "total",
+        "totals",
+        "sum",
+        "mean",
+        "average",
+        "avg",
+        "median",
+        "sd",
+        "std",
+        "stdev",
+        "std dev",
+        "sem",
+        "s.e.m",
+    }
+)
 # What programs and spreadsheets write for a number that could not be computed.
 _FAILURE = re.compile(
     r"(?<![^\0])\s*([+-]?(inf(inity)?|nan(\(ind\))?)|#(NUM|DIV/0|VALUE)!)\s*(?![^\0])", re.I
 )
-
-Row = tuple[int, list[str]]
-
-
-def _unguard(cell: str) -> str:
-    text = cell.strip()
-    return text[1:] if text.startswith("'") and text[1:].startswith(_GUARDED) else text
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ class Table:
 
     def text(self, name: str) -> list[str]:
         """Return a column's cells, without the spaces around them."""
-        return [_unguard(cell) for block in self._blocks[self._column(name)] for cell in block.split(_JOIN)]
+        return [unguard(cell) for block in self._blocks[self._column(name)] for cell in block.split(_JOIN)]
 
     def numbers(self, name: str, *, missing: float | None = None) -> FloatArray:
         """Return a column of finite numbers. Empty and NA cells are errors, or become `missing`."""
@@ -94,9 +103,9 @@ class Table:
         self, name: str, others: Iterable[str], *, missing: float | None = None
     ) -> FloatArray | None:
         """Return a column that may be absent. One that is misspelt, and none of the `others`, is an error."""
-        taken = set(map(_fold, others)) - {_fold(name)}
-        spare = [known for known in self.names if _fold(known) not in taken]
-        is_meant = name in self or suggest(name, spare) or any(_fold(name) in _words(each) for each in spare)
+        taken = set(map(fold, others)) - {fold(name)}
+        spare = [known for known in self.names if fold(known) not in taken]
+        is_meant = name in self or suggest(name, spare) or any(fold(name) in _words(each) for each in spare)
         return self.numbers(name, missing=missing) if is_meant else None
 
     def matrix(self, names: Sequence[str], *, missing: float | None = None) -> FloatArray:
@@ -125,7 +134,7 @@ class Table:
 
     def _matches(self, name: str) -> list[int]:
         exact = [index for index, known in enumerate(self.names) if known == name]
-        return exact or [index for index, known in enumerate(self.names) if _fold(known) == _fold(name)]
+        return exact or [index for index, known in enumerate(self.names) if fold(known) == fold(name)]
 
     def _column(self, name: str) -> int:
         matches = self._matches(name)
@@ -153,28 +162,25 @@ class Table:
         return set(".,") - shown if len(shown) == 1 else set(".,")
 
 
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.casefold())
-
-
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.casefold())
 
 
-def read_table(path: Path | str, expected: Iterable[str] = ()) -> Table:
+def read_table(path: Path | str, expected: Iterable[str] = (), *, named_rows: bool = False) -> Table:
     """Read delimited text or an .xlsx workbook.
 
     `expected` holds column names that the caller will ask for. They tell the header from titles and notes
-    above it, and pick a workbook's sheet. They need not all be present.
+    above it, and pick a workbook's sheet. They need not all be present. Unless there are `named_rows`, as
+    of outputs, one that is labelled as a mean or a total is refused.
     """
     path = Path(path)
-    wanted = {_fold(name) for name in expected}
+    wanted = {fold(name) for name in expected}
     if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
         raise InputError(f"{path}: this kind of spreadsheet cannot be read. Save it as .xlsx or CSV.")
     try:
         _check_size(path, path.stat().st_size)
         read = _read_workbook if path.suffix.lower() in {".xlsx", ".xlsm"} else _read_text
-        return read(path, wanted)
+        return read(path, wanted, frozenset() if named_rows else _SUMMARIES)
     except OSError as error:
         raise InputError(f"{path}: cannot read the table ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
@@ -193,12 +199,12 @@ def _check_size(path: Path, n_bytes: int, n_cells: int = 0) -> None:
         )
 
 
-def _read_text(path: Path, wanted: set[str]) -> Table:
+def _read_text(path: Path, wanted: set[str], summaries: frozenset[str]) -> Table:
     with path.open(encoding="utf-8-sig", newline="") as file:
         head = list(islice(file, _HEAD_ROWS))
         if any(_JOIN in line for line in head):
             raise _not_text(path)
-        headers = {mark: _find_header(_split(path, head, mark, strict=False), wanted) for mark in _DELIMITERS}
+        headers = {mark: find_header(_split(path, head, mark, strict=False), wanted) for mark in _DELIMITERS}
         # Spaces also stand between words, so they part columns only where nothing else does.
         delimiter = max(
             _DELIMITERS,
@@ -210,7 +216,7 @@ def _read_text(path: Path, wanted: set[str]) -> Table:
         )
         header = headers[delimiter]
         rows = _split(path, chain(head[header.line :], file), delimiter, strict=True, offset=header.line)
-        return _gather(path, header, rows, semicolons=delimiter == ";" and header.splits)
+        return _gather(path, header, rows, summaries, semicolons=delimiter == ";" and header.splits)
 
 
 def _split(
@@ -230,7 +236,7 @@ def _split(
             ) from None
 
 
-def _read_workbook(path: Path, wanted: set[str]) -> Table:
+def _read_workbook(path: Path, wanted: set[str], summaries: frozenset[str]) -> Table:
     from openpyxl import load_workbook
 
     try:
@@ -242,12 +248,12 @@ def _read_workbook(path: Path, wanted: set[str]) -> Table:
         ):
             sheets = {sheet.title: (sheet, formulas[sheet.title]) for sheet in results.worksheets}
             headers = {
-                title: _find_header(islice(_sheet_rows(*pair), _HEAD_ROWS), wanted)
+                title: find_header(islice(_sheet_rows(*pair), _HEAD_ROWS), wanted)
                 for title, pair in sheets.items()
             }
             title = _choose_sheet(path, headers)
             rows = islice(_sheet_rows(*sheets[title]), headers[title].line, None)
-            return _gather(path, headers[title], rows, semicolons=False)
+            return _gather(path, headers[title], rows, summaries, semicolons=False)
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError):
@@ -256,7 +262,7 @@ def _read_workbook(path: Path, wanted: set[str]) -> Table:
         ) from None
 
 
-def _choose_sheet(path: Path, headers: Mapping[str, _Header]) -> str:
+def _choose_sheet(path: Path, headers: Mapping[str, Header]) -> str:
     ranks = {title: (header.hits, header.numeric > 0) for title, header in headers.items()}
     best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) > 1 and headers[best[0]].numeric > 0:
@@ -276,57 +282,9 @@ def _sheet_rows(results: Any, formulas: Any) -> Iterator[Row]:
         yield line, ["" if cell is None else str(cell) for cell in cells]
 
 
-@dataclass(frozen=True)
-class _Header:
-    """A guess at the header, with the signs that it is right."""
-
-    line: int = 0
-    names: Sequence[str] = ()
-    hits: int = 0  # Expected names in it.
-    splits: bool = False  # It and the rows below have several columns.
-    numeric: float = -1.0  # The share of numbers among the cells below.
-
-
-def _trim(cells: Iterable[str]) -> list[str]:
-    trimmed = [cell.strip() for cell in cells]
-    while trimmed and not trimmed[-1]:
-        trimmed.pop()
-    return trimmed
-
-
-def _find_header(head: Iterable[Row], wanted: set[str]) -> _Header:
-    """Take the row with most expected names, or else the first that is as wide as the data."""
-    rows = [(line, trimmed) for line, cells in head if (trimmed := _trim(cells))]
-    plain = [row for row in rows if not row[1][0].startswith("#")]
-    if not plain and not wanted:
-        return _Header()
-    width = mode(len(cells) for _, cells in reversed(plain)) if plain else 0
-
-    def names(cells: list[str]) -> list[str]:
-        # NumPy writes its header as a comment, and with spaces between columns the "#" stands alone.
-        first = [] if cells[0] == "#" and len(cells) > width else [cells[0].lstrip("# ") or cells[0]]
-        return [_unguard(cell) for cell in first + cells[1:]]
-
-    def rank(row: Row) -> tuple[int, bool, bool]:
-        hits = len(wanted.intersection(map(_fold, names(row[1]))))
-        return hits, not row[1][0].startswith("#"), len(row[1]) == width
-
-    line, cells = max(rows, key=rank, default=(0, [""]))
-    hits = rank((line, cells))[0]
-    if not hits:
-        wide = (row for row in plain if len(row[1]) >= width)
-        line, cells = next(wide, (0, []))
-        if all(not cell or parse_number(cell) is not None for cell in cells):
-            above = [row for row in rows if row[0] < line and len(names(row[1])) == width]
-            if not above:
-                return _Header()
-            line, cells = above[-1]
-    below = [cell for at, row in plain if at > line for cell in row[:20] if cell]
-    numeric = sum(parse_number(cell) is not None for cell in below) / max(len(below), 1)
-    return _Header(line, names(cells), hits, min(len(cells), width) > 1, numeric)
-
-
-def _gather(path: Path, header: _Header, rows: Iterable[Row], *, semicolons: bool) -> Table:
+def _gather(
+    path: Path, header: Header, rows: Iterable[Row], summaries: frozenset[str], *, semicolons: bool
+) -> Table:
     if not any(header.names):
         raise InputError(
             f"{path}: found no header. Start the table with a row that names every column, and check that "
@@ -340,8 +298,12 @@ def _gather(path: Path, header: _Header, rows: Iterable[Row], *, semicolons: boo
 
     def data() -> Iterator[list[str]]:
         for line, cells in rows:
-            if not any(map(str.strip, cells)) or _COMMENT.match(cells[0]):
+            if not (label := next(filter(None, map(str.strip, cells)), "")) or _COMMENT.match(cells[0]):
                 continue
+            if label.casefold().rstrip(":.") in summaries:
+                raise InputError(
+                    f"{path}, line {line}: {label!r} seems to sum up the other rows. Remove its row."
+                )
             if len(cells) != width or gaps:
                 cells = cells + [""] * (width - len(cells))
                 _require_empty(path, line, cells, chain(gaps, range(width, len(cells))))
@@ -373,7 +335,7 @@ def _require_empty(path: Path, line: int, cells: list[str], unnamed: Iterable[in
 
 
 def _guard(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_GUARDED) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(GUARDED) else cell
 
 
 def write_table(path: Path | str, columns: Mapping[str, Any]) -> None:

@@ -70,10 +70,12 @@ class Variables:
         return self.arrays[name]
 
 
-def read_columns(path: Path, expected: Sequence[str], outputs: Sequence[str]) -> Table | Variables:
+def read_columns(
+    path: Path, expected: Sequence[str], outputs: Sequence[str], *, named_rows: bool = False
+) -> Table | Variables:
     """Read a file by its suffix. Among `outputs`, an infinity or a spreadsheet's error is missing."""
     if path.suffix.lower() != ".nc":
-        return read_table(path, expected).without_failures(outputs)
+        return read_table(path, expected, named_rows=named_rows).without_failures(outputs)
     import netCDF4
 
     try:

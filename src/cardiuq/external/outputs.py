@@ -28,7 +28,7 @@ def read_outputs(folder: Path, name: str, wanted: Sequence[str]) -> dict[str, An
     path = folder / (STDOUT if name == PRINTED else name)
     if name == PRINTED or path.suffix.lower() == ".json":
         return dict(_flatten(_read_json(path, printed=name == PRINTED), ""))
-    columns = read_columns(path, [*wanted, STATUS, "output", _VALUE], [*wanted, _VALUE])
+    columns = read_columns(path, [*wanted, STATUS, "output", _VALUE], [*wanted, _VALUE], named_rows=True)
     if not isinstance(columns, Table):
         return {key: each.item() if each.size == 1 else each for key, each in columns.arrays.items()}
     if _VALUE in columns and len(columns.names) > 1 and not any(each in columns for each in wanted):

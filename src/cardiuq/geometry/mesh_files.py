@@ -73,7 +73,11 @@ def read_mesh(path: Path | str, unit: str | None = None) -> Mesh:
 
 
 def _triangulated(path: Path, content: _Content, mm_per_unit: float) -> Mesh:
-    points, corners, sizes = np.asarray(content.points, float), content.corners, content.sizes
+    points, corners, sizes = (
+        np.asarray(content.points, float),
+        content.corners.astype(np.int64),
+        content.sizes,
+    )
     if not (sizes >= 3).any():
         raise InputError(f"{path} holds no triangles. Export the surface with its faces.")
     if corners.min() < 0 or corners.max() >= len(points):
@@ -85,7 +89,7 @@ def _triangulated(path: Path, content: _Content, mm_per_unit: float) -> Mesh:
     face = np.repeat(np.arange(len(sizes)), fans)
     first = (np.cumsum(sizes) - sizes)[face]
     second = first + 1 + np.arange(len(face)) - (np.cumsum(fans) - fans)[face]
-    triangles = corners.astype(np.int64)[np.column_stack([first, second, second + 1])]
+    triangles = corners[np.column_stack([first, second, second + 1])]
     cell_data = {name: values[face] for name, values in _numeric(content.cell_data, len(sizes)).items()}
     mesh = tidy_mesh(points, triangles, _numeric(content.point_data, len(points)), cell_data, face)
     if not len(mesh.triangles):

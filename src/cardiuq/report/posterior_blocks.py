@@ -55,7 +55,7 @@ def effort(summary: Summary) -> str:
     emulator, runs = summary.get("emulator"), count(summary["runs"], "run")
     if emulator:
         rounds = count(emulator["rounds"], "round")
-        rounds += f", {emulator['cheap_runs']:,} on a coarser mesh" * bool(emulator["cheap_runs"])
+        rounds += f", {cheap:,} on a coarser mesh" if (cheap := emulator.get("cheap_runs")) else ""
         return f"It took {emulator['runs']:,} runs of the simulator in {rounds}, and {runs} of emulators."
     return f"It took {runs} of the simulator, of which {summary['failed']:,} failed."
 
@@ -65,7 +65,7 @@ def emulator_table(results: Results, summary: Summary) -> list[Block]:
         return []
     rows = [
         [titled(results, name), each["verdict"], known(each.get("error"), 2), known(each.get("sd"), 2)]
-        for name, each in emulator["outputs"].items()
+        for name, each in emulator.get("outputs", {}).items()
     ]
     caption = (
         "The emulators, against fresh runs where the draws lie. Errors are in standard deviations of the "

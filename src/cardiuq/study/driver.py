@@ -136,7 +136,10 @@ def working(layout: Layout, stage: str) -> Iterator[None]:
             with suppress(OSError), replacing(layout.refusal) as scratch:
                 scratch.write_text(explain(error))
             raise
-        write_json(layout.usage(stage), {"seconds": time.perf_counter() - start, "mb": peak_memory_mb()})
+        seconds = time.perf_counter() - start
+        write_json(layout.usage(stage), {"seconds": seconds, "mb": peak_memory_mb()})
+        with suppress(OSError), layout.log("seconds").open("a") as log:
+            log.write(f"{stage} {seconds:.2f}\n")
 
 
 @contextmanager

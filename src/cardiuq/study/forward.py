@@ -19,7 +19,7 @@ from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.files import digest
 from cardiuq.core.runs import OK, Runs, concatenate
-from cardiuq.sensitivity.settings import Event
+from cardiuq.sensitivity.settings import Threshold
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
@@ -120,7 +120,7 @@ class Forward:
         """`traced` are the runs of `sampled`."""
         runs, section = self._joined(rounds), self.section
         if self.name == PROPAGATION and section.failure_outputs:
-            events = {name: Event(output=name, above=0.5) for name in runs.outputs if name.startswith(IS)}
+            events = {name: Threshold(output=name, above=0.5) for name in runs.outputs if name.startswith(IS)}
             section = section.model_copy(update={"events": events | section.events})
         analysis = self._method.analyse(self.study.space, section, runs, self._seed, **self._given)
         return analysis if traced is None else replace(analysis, traces=self.sampled.analyse([traced]).traces)

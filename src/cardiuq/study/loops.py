@@ -84,7 +84,7 @@ class Task:
 
     def in_memory(self, cores: int | None) -> Analysis:
         with locating(self.study.path, *self.key):
-            return self.work(Served(self.study, lambda points: _run(self.study, points, cores)), None)
+            return self.work(Served.on_cores(self.study, cores), None)
 
     def draft(
         self,
@@ -204,6 +204,10 @@ class Served:
     study: Study
     fresh: Callable[[FloatArray], Runs]
     done: Sequence[Runs] = ()
+
+    @classmethod
+    def on_cores(cls, study: Study, cores: int | None) -> Served:
+        return cls(study, lambda points: _run(study, points, cores))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.study.simulator, name)

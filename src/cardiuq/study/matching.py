@@ -1,20 +1,42 @@
 """The stages of history matching. Each reads files, calls `cardiuq.calibrate` and writes files."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from cardiuq.calibrate.audit import audit_design, audit_scores
 from cardiuq.calibrate.designs import next_design
 from cardiuq.calibrate.fitting import fit_wave
+from cardiuq.calibrate.history_match import HistoryMatch, history_match
 from cardiuq.calibrate.projections import pair_projections
 from cardiuq.calibrate.summary import summarise
 from cardiuq.calibrate.survey import survey_region
+from cardiuq.config.document import locating
+from cardiuq.config.observations import observations_of
+from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.netcdf import read_dataset, write_dataset
 from cardiuq.store.results import Results, WaveResults
 from cardiuq.store.spec import Spec
 from cardiuq.study.analyses.history_matching import NAME, describe_ending, describe_wave
+from cardiuq.study.loops import Served
+from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
+
+
+def in_memory(study: Study, changes: Mapping[str, Any], cores: int | None) -> HistoryMatch:
+    settings = study.with_section(NAME, changes).settings
+    observations = observations_of(settings.observations)
+    assert observations is not None
+    with locating(study.path):
+        if settings.first_wave is not None:
+            raise InputError("Only the workflow imports runs. Use `cardiuq run`.", key=("first_wave",))
+        simulator: Any = Served.on_cores(study, cores)
+        return history_match(
+            simulator, study.space, observations, settings.history_matching, seed=settings.seed
+        )
 
 
 def emulate(layout: Layout, wave: str) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from cardiuq.calibrate.bayes.result import Analysis as Drawn
+    from cardiuq.calibrate.history_match import HistoryMatch
     from cardiuq.sensitivity.analysis import Analysis
     from cardiuq.store.spec import Spec
     from cardiuq.tissue.simulator import TissueSimulator
@@ -173,6 +174,12 @@ class Study:
 
         return in_memory(self, "sensitivity", settings, cores)
 
+    def history_match(self, *, cores: int | None = None, **settings: Any) -> HistoryMatch:
+        """Do the study's `history_matching` in memory, with any of its keys changed."""
+        from cardiuq.study.matching import in_memory
+
+        return in_memory(self, settings, cores)
+
     def calibrate(self, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `calibration` in memory, from the prior, with any of its keys changed."""
         from cardiuq.study.calibration import calibrate_in_memory
@@ -184,6 +191,23 @@ class Study:
         from cardiuq.study.prediction import predict_in_memory
 
         return predict_in_memory(self, calibration, settings, cores)
+
+    def population(self, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `population` in memory, with any of its keys changed."""
+        return self._of_cells("population", settings, cores)
+
+    def hierarchical(self, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `hierarchical` in memory, with any of its keys changed."""
+        return self._of_cells("hierarchical", settings, cores)
+
+    def assimilation(self, *, cores: int | None = None, **settings: Any) -> Drawn:
+        """Do the study's `assimilation` in memory, with any of its keys changed."""
+        return self._of_cells("assimilation", settings, cores)
+
+    def _of_cells(self, name: str, changes: Mapping[str, Any], cores: int | None) -> Drawn:
+        from cardiuq.study.cells import task_of
+
+        return task_of(self.with_section(name, changes), name).in_memory(cores)
 
     def identifiability(self, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `identifiability` in memory, with any of its keys changed."""

@@ -133,7 +133,7 @@ class CalibrationSettings(Settings):
     """The method, the observation model, and what stands between them and the simulator."""
 
     method: str = Field(
-        "mcmc", json_schema_extra=lambda schema: schema.update(enum=[*CalibrationSettings.methods()])
+        default="mcmc", json_schema_extra=lambda schema: schema.update(enum=[*CalibrationSettings.methods()])
     )
     """The key of the same name holds its settings."""
     likelihood: LikelihoodSettings = Field(default_factory=LikelihoodSettings)

@@ -29,6 +29,8 @@ def build(results: Results) -> Section | None:
         return None
     groups = {name: runs for name, runs in results.traces.items() if name != "baseline"}
     traces = [name for name in results.traces["baseline"].traces if name.rpartition(".")[2] == "voltage"]
+    if not traces:  # A clamp records its current.
+        return None
     most = max(map(len, groups.values()))
     caption = (
         f"Action potentials by wave. Each panel shows the last beat of up to {most} "
