@@ -32,7 +32,7 @@ def measure(*command):
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in tree))
             with contextlib.suppress(psutil.TimeoutExpired):
-                process.wait(0.1)
+                process.wait(0.1 + (time.perf_counter() - start) / 50)
     if process.wait():
         sys.exit(f"This failed: {command}")
     return time.perf_counter() - start, peak / 1e6

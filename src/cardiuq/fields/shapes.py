@@ -4,6 +4,8 @@
 
 A few shapes span little of a new one, so the remainder matters. It is a process on the surface, whose
 variance at each scale is what the components miss of shapes that were left out, or of this patient's.
+So few also tie the scales together by chance, and fine detail would then seem to fix the whole shape. So
+their covariance is shrunk most of the way to its diagonal.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ from cardiuq.gp.threads import one_thread
 
 FEWEST_SHAPES = 3
 _SCALES, _PATCHES, _BAND = 200, 300, 15
+_SHRINKAGE = 0.9
 
 
 def corresponding(mesh: Mesh, template: Mesh) -> FloatArray:
@@ -158,4 +161,6 @@ def _prior(others: FloatArray, seen: FloatArray, noise: FloatArray) -> FloatArra
     left_out = np.mean([missed(np.delete(others, i, axis=0), each) for i, each in enumerate(others)], axis=0)
     own = in_bands(missed(others, seen) / noise - 1) * noise
     remainder = np.maximum(np.repeat(left_out.reshape(-1, 3).mean(axis=1), 3), own) + 1e-6 * noise
-    return others.T @ others / (len(others) - 1) + np.diag(remainder)
+    sample = np.cov(others.T) * (1 + 1 / len(others))
+    by_scale = np.repeat(sample.diagonal().reshape(-1, 3).mean(axis=1), 3)
+    return (1 - _SHRINKAGE) * sample + np.diag(_SHRINKAGE * by_scale + remainder)

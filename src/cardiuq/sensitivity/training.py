@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from cardiuq.emulate.polynomials import Polynomials
     from cardiuq.emulate.quadrature import Quadrature
 
+_MOST_FOR_BOTH = 2000
+"""A process costs the cube of its runs, so beyond this many only one that is asked for is fitted."""
 CHECKS = 64
 """Runs that validate a quadrature, whose own nodes cannot."""
 _CANDIDATES_PER_RUN = 3
@@ -147,10 +149,10 @@ class Training:
     def options(self, n: int) -> dict[str, Any]:
         """Return the arguments of `fit_best` for `n` runs."""
         settings = self.settings
-        kind = "pce" if n > MOST_GP_RUNS and settings.emulator in ("gp", "auto") else settings.emulator
+        kind = "pce" if settings.emulator == "auto" and n > _MOST_FOR_BOTH else settings.emulator
         return {
             "kind": kind,
-            "kernel": settings.kernel,
+            "kernel": settings.kernel or ("matern52" if n > _MOST_FOR_BOTH // 2 else None),
             "polynomials": None if kind == "gp" or self.samples is not None else self.polynomials,
             "sparse": settings.chaos.fit != "least_squares",
             "degree": settings.chaos.degree,
