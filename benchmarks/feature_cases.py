@@ -152,7 +152,8 @@ def activation_map(n):
     )
     python = (
         "import numpy; from cardiuq.fields.activation import fit_activation; "
-        "from cardiuq.geometry.mesh_files import read_mesh; t = numpy.loadtxt('sites.csv', delimiter=',', skiprows=1); "
+        "from cardiuq.geometry.mesh_files import read_mesh; "
+        "t = numpy.loadtxt('sites.csv', delimiter=',', skiprows=1); "
         "found = fit_activation(read_mesh('mesh.npz'), t[:, :3], t[:, 3]); found.mean(), found.sd()"
     )
     return {"CLI": "activation mesh.npz sites.csv -o map.nc", "Python": python}
@@ -167,7 +168,8 @@ def biomarkers(n):
     write_table("cells.csv", {"time (ms)": times} | {f"c{i}": each.round(2) for i, each in enumerate(beats)})
     python = (
         "from pathlib import Path; from cardiuq.cell.observe import summarise; "
-        "from cardiuq.cell.recordings import read_recordings; summarise(read_recordings(Path('cells.csv')), ['apd90'])"
+        "from cardiuq.cell.recordings import read_recordings; "
+        "summarise(read_recordings(Path('cells.csv')), ['apd90'])"
     )
     return {"CLI": "biomarkers cells.csv -o observations.csv", "Python": python}
 
@@ -183,5 +185,6 @@ def hill_curve(n):
 def scoring(n):
     """The folder above holds a finished history match."""
     write_table("points.csv", {name: RNG.uniform(0.7, 1.4, n) for name in CONDUCTANCES})
-    python = "import cardiuq, pandas; cardiuq.open_results('../matched').implausibility(pandas.read_csv('points.csv'))"
+    python = "import cardiuq, pandas; results = cardiuq.open_results('../matched'); "
+    python += "results.implausibility(pandas.read_csv('points.csv'))"
     return {"CLI": "implausibility ../matched points.csv -o scores.csv", "Python": python}

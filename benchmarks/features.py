@@ -3,8 +3,8 @@
 python benchmarks/features.py [FEATURE ...] [--peers] [--finitewave PYTHON]
 
 Each is a new process on one core, timed by the clock from start to end. The workflow's time includes its
-report. Memory is the peak over its whole tree of processes, with shared pages divided among them. A first pass
-at the small size fills the cache of compiled code. `--peers` then runs the scripts that time other tools.
+report. Memory is the peak over its whole tree of processes, with shared pages divided among them. A first
+pass at the small size fills the cache of compiled code. `--peers` then runs the scripts that time others.
 """
 
 import argparse

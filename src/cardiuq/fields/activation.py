@@ -1,4 +1,4 @@
-"""Activation maps with uncertainty, from times at a few electrodes (Coveney et al. 2020, IEEE TBME 67:99)."""
+"""Activation maps with uncertainty, from times at a few electrodes (Coveney et al. 2020)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A population's shapes, and what it says of one patient's (Corrado et al. 2020, Med Image Anal 61:101626).
+"""A population's shapes, and what it says of one patient's.
 
     measured = mean + principal components + remainder + error
 

@@ -1,6 +1,6 @@
 """Generated surfaces that resemble a left atrium: a dome with a valve, four veins and an appendage.
 
-Their data `uac` follow the universal atrial coordinates of Roney et al. (2019), Med Image Anal 55:65. The
+Their data `uac` follow the universal atrial coordinates of the public atlas of Roney et al. The
 first runs from the septum to the lateral wall. The second runs from the valve up the posterior wall, over the
 roof at 0.5, and down the anterior wall. Here they are elliptic coordinates on the flattened dome.
 """
