@@ -108,7 +108,9 @@ def main():
 
     print("BLAS kernels:", *{pool["architecture"] for pool in threadpool_info() if "architecture" in pool})
     print(f"{'function':12} sklearn s cardiuq s  ratio  likelihood  linear s  ratio")
-    peers, ratios, gains = zip(*map(compare_fits, FUNCTIONS, [x] * len(values), values), strict=True)
+    peers, ratios, gains = zip(
+        *map(compare_fits, FUNCTIONS, [x] * len(values), values, strict=True), strict=True
+    )
     fit_ratio = np.exp(np.mean(np.log(ratios)))
     print(f"geometric mean of the ratios: {fit_ratio:.1f}")
     screen_ratio = compare_screening(x, values, peers, candidates)

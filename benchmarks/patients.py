@@ -36,12 +36,12 @@ def measure(study, cores):
 
     def simulated(points):
         runs = unseen.simulate(dict(zip(study.space.names, points.T, strict=True)), cores=cores)
-        return runs[names].to_array().values.T
+        return runs[names].to_dataarray().values.T
 
     [truth] = simulated(np.array([[study.settings.synthetic.truth[name] for name in study.space.names]]))
     prior = simulated(study.space.sample(DRAWS, np.random.default_rng(0))).mean(axis=0)
     found = study.predict(study.calibrate(cores=cores), cores=cores).groups["draws"]
-    draws = found[names].to_array().values.reshape(len(names), -1)
+    draws = found[names].to_dataarray().values.reshape(len(names), -1)
     low, high = np.quantile(draws, [0.05, 0.95], axis=1)
     errors = [np.sqrt(np.mean((each - truth) ** 2)) for each in (prior, draws.mean(axis=1))]
     return *errors, np.mean((low <= truth) & (truth <= high))

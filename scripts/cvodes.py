@@ -66,7 +66,7 @@ class Cvodes:
         try:
             self.lead_in(constants, beats, tolerance)
             return biomarkers(time, self.trace(time))
-        except (myokit.SimulationError, ArithmeticError):
+        except myokit.SimulationError, ArithmeticError:
             return dict.fromkeys(("v_rest", "v_peak", "dvdt_max", "apd50", "apd90"), np.nan)
 
 

@@ -1,15 +1,38 @@
-"""The command line. Each command imports what it needs, so that none waits for the others' libraries."""
+"""The command line. Its imports are lazy, so that no command waits for the others' libraries."""
 
 import os
 import sys
 from pathlib import Path
 from typing import Annotated
+lazy import json
 
 import typer
 
 import cardiuq
 from cardiuq.core.errors import InputError, explain
 from cardiuq.store.layout import Layout
+lazy from cardiuq.cell.describe import describe
+lazy from cardiuq.cell.library import load_model
+lazy from cardiuq.cell.recordings import read_recordings
+lazy from cardiuq.cell.settings import ModelSettings
+lazy from cardiuq.clamp.current import BUILT_IN, load_clamped
+lazy from cardiuq.config.json_schema import study_schema
+lazy from cardiuq.core.parallel import sharing
+lazy from cardiuq.report.page import write_report
+lazy from cardiuq.store.results import open_results
+lazy from cardiuq.study.activation import map_table
+lazy from cardiuq.study.analyses import find_stage
+lazy from cardiuq.study.bundle import copy_profile, copy_study, list_studies
+lazy from cardiuq.study.check import check_study
+lazy from cardiuq.study.driver import working
+lazy from cardiuq.study.hill import write_curves
+lazy from cardiuq.study.launch import launch
+lazy from cardiuq.study.maps import export_maps
+lazy from cardiuq.study.observing import check_outputs, write_observations
+lazy from cardiuq.study.points import score_table, simulate_table
+lazy from cardiuq.study.prune import prune_store
+lazy from cardiuq.study.starter import write_starter
+lazy from cardiuq.study.status import describe_progress
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -48,8 +71,6 @@ def run(
     profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
 ) -> None:
     """Run a study to its report, redoing only what has changed."""
-    from cardiuq.study.launch import launch
-
     raise typer.Exit(launch(study, out, cores, dry_run, profile))
 
 
@@ -61,8 +82,6 @@ def simulate(
     cores: Cores = None,
 ) -> None:
     """Run the simulator alone, into a .nc or .csv file."""
-    from cardiuq.study.points import simulate_table
-
     statuses = simulate_table(study, points, output, cores)
     print(f"Wrote {output}: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}.")
 
@@ -76,8 +95,6 @@ def maps(
     every: Annotated[float | None, typer.Option(help="The ms between frames, or 0 for none.")] = None,
 ) -> None:
     """Write one tissue run's maps and frames, to a .nc file or for ParaView to a .pvd file."""
-    from cardiuq.study.maps import export_maps
-
     print(f"Wrote {output}: {', '.join(export_maps(study, point, output, protocol, every))}.")
 
 
@@ -91,8 +108,6 @@ def activation(
     method: Annotated[str | None, typer.Option(help="spde or eigen.")] = None,
 ) -> None:
     """Interpolate activation times over a surface, with uncertainty, into a .nc or .vtu file."""
-    from cardiuq.study.activation import map_table
-
     print(map_table(mesh, electrodes, output, unit, position_sd=position_sd, method=method))
 
 
@@ -103,8 +118,6 @@ def implausibility(
     output: Output,
 ) -> None:
     """Score points against a finished study, into a .csv file."""
-    from cardiuq.study.points import score_table
-
     kept, total = score_table(folder, points, output)
     print(f"Wrote {output}: {kept:,} of {total:,} points are not ruled out.")
 
@@ -128,9 +141,6 @@ def biomarkers(
     voltage_unit: Annotated[str | None, typer.Option(help="V or mV.")] = None,
 ) -> None:
     """Turn recorded action potentials into an observations table: mean and standard error, as .csv."""
-    from cardiuq.cell.recordings import read_recordings
-    from cardiuq.study.observing import check_outputs, write_observations
-
     check_outputs(recordings, output, each)
     traces = read_recordings(
         recordings, time=time, names=recording or (), time_unit=time_unit, voltage_unit=voltage_unit
@@ -147,8 +157,6 @@ def hill(
     seed: Annotated[int, typer.Option(min=0)] = 1,
 ) -> None:
     """Fit Hill curves to doses and blocks, and write samples of each IC50 and slope, as .csv."""
-    from cardiuq.study.hill import write_curves
-
     print(write_curves(table, output, drug, sd, seed))
 
 
@@ -158,8 +166,6 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
 ) -> None:
     """Write a commented study file that runs as it stands."""
-    from cardiuq.study.starter import write_starter
-
     write_starter(model, output)
     print(f"Wrote {output}. Put in your own observations, then: cardiuq run {output}")
 
@@ -170,8 +176,6 @@ def example(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to copy it to.")] = Path(),
 ) -> None:
     """Copy a shipped study and its files, to be edited."""
-    from cardiuq.study.bundle import copy_study, list_studies
-
     print(
         f"Wrote {(path := copy_study(name, output))}. Edit it, then: cardiuq run {path}"
         if name
@@ -182,9 +186,6 @@ def example(
 @app.command()
 def schema() -> None:
     """Print the study file's JSON Schema, with which editors complete and check it."""
-    import json
-
-    from cardiuq.config.json_schema import study_schema
 
     print(json.dumps(study_schema(), indent=1))
 
@@ -195,11 +196,6 @@ def inspect(
     clamp: Annotated[bool, typer.Option("--clamp", help="Read it as `kind: clamp` does.")] = False,
 ) -> None:
     """Show a model's constants, states, voltage and stimulus."""
-    from cardiuq.cell.describe import describe
-    from cardiuq.cell.library import load_model
-    from cardiuq.cell.settings import ModelSettings
-    from cardiuq.clamp.current import BUILT_IN, load_clamped
-
     clamped = clamp or model in BUILT_IN
     print(
         describe(load_clamped(ModelSettings(model=model)) if clamped else load_model(model), clamped=clamped)
@@ -214,16 +210,12 @@ def check(
     ] = False,
 ) -> None:
     """Check a study file, and show one run at its baseline."""
-    from cardiuq.study.check import check_study
-
     print(check_study(study, refine))
 
 
 @app.command()
 def status(folder: Folder) -> None:
     """Show how far a study has come."""
-    from cardiuq.study.status import describe_progress
-
     print(describe_progress(Layout(folder)))
 
 
@@ -233,16 +225,12 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
 ) -> None:
     """Remove the stored runs that a finished study does not use."""
-    from cardiuq.study.prune import prune_store
-
     print(prune_store(Layout(folder), dry_run))
 
 
 @app.command()
 def profile() -> None:
     """Write slurm/config.yaml, where a cluster's account, partition and limits are set."""
-    from cardiuq.study.bundle import copy_profile
-
     print(f"Wrote {copy_profile('slurm')}. Edit it, then from this folder: cardiuq run STUDY --profile slurm")
 
 
@@ -254,19 +242,12 @@ def stage(
     cores: Annotated[int, typer.Option(envvar="CARDIUQ_JOB_CORES")] = 1,
 ) -> None:
     """Do one job of the workflow."""
-    from cardiuq.core.parallel import sharing
-    from cardiuq.study.analyses import find_stage
-    from cardiuq.study.driver import working
-
     layout, work = Layout(folder), find_stage(name)
     with working(layout, name), sharing(cores):
         work(layout, *arguments or ())
 
 
 def report(layout: Layout) -> None:
-    from cardiuq.report.page import write_report
-    from cardiuq.store.results import open_results
-
     write_report(open_results(layout.root))
     print(f"The report is {layout.report}")
 

@@ -43,7 +43,7 @@ def interpreted(expressions, points):
                 result = (
                     model.get(f"c.e{i}").rhs().eval(dict(zip(names, map(myokit.Number, point), strict=True)))
                 )
-        except (myokit.NumericalError, ArithmeticError, ValueError):
+        except myokit.NumericalError, ArithmeticError, ValueError:
             return math.nan
         return result if np.isreal(result) else math.nan
 

@@ -7,6 +7,9 @@ from cardiuq import InputError
 from cardiuq.core.parallel import shared_map, sharing
 from cardiuq.emulate.process import fit_emulator
 
+# The test runner has threads of its own, which a job does not.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+
 
 def test_emulators_are_the_same_to_the_bit_on_any_cores():
     x = np.random.default_rng(1).random((60, 3))

@@ -46,7 +46,7 @@ def test_simulate_in_python_takes_a_data_frame_or_runs_the_baseline(project):
     study = cardiuq.load_study(project.folder / "study.yaml")
     points = pd.DataFrame({"b": [0.2, 0.9], "a": [1, 0]}, index=[7, 3])
     assert_allclose(study.simulate(points).y, expected_y(points))
-    assert_allclose(study.simulate()[["a", "b"]].to_array(), [[0.5], [0.1**0.5]])
+    assert_allclose(study.simulate()[["a", "b"]].to_dataarray(), [[0.5], [0.1**0.5]])
     with pytest.raises(cardiuq.InputError, match="no column 'b'"):
         study.simulate(points[["a"]])
     with pytest.raises(cardiuq.InputError, match="holds nan at position 1"):

@@ -1,11 +1,9 @@
 """Where each wave runs the simulator. Points are (n_runs, n_parameters), in the parameters' own units."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import xarray as xr
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
 from cardiuq.core.arrays import FloatArray
@@ -14,11 +12,7 @@ from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.design.cube import latin_hypercube, sobol
 from cardiuq.design.subset import spread_subset
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from cardiuq.calibrate.region import Region
+lazy from cardiuq.calibrate.region import Region
 
 _CANDIDATES_PER_RUN = 3
 """With more, a design in many dimensions would lie wholly on the region's edge."""

@@ -1,7 +1,5 @@
 """History matching in memory, by the same steps that the workflow runs one process at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -11,14 +11,13 @@ An emulator's variance costs far more than its mean, and can only lower I. So ea
 the variance is computed only where the bracket leaves the answer open.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+lazy from scipy.special import chdtri
 
 from cardiuq.calibrate.scatter import Scatter
 from cardiuq.calibrate.settings import HistoryMatchingSettings
@@ -44,8 +43,6 @@ class Measure:
     def of(cls, settings: HistoryMatchingSettings, n_outputs: int) -> Measure:
         """The multivariate norm is scaled so that the threshold cuts off the same tail as for one output."""
         if settings.measure == "multivariate":
-            from scipy.special import chdtri
-
             cutoff = chdtri(n_outputs, math.erfc(settings.threshold / math.sqrt(2)))
             return cls(norm_scale=settings.threshold / math.sqrt(cutoff))
         if settings.measure == "nth_worst" and settings.nth > n_outputs:

@@ -3,8 +3,6 @@
 Each half of the population moves with proposals learned from the other half, which keeps detailed balance.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

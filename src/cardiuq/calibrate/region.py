@@ -1,7 +1,5 @@
 """The region that the waves so far have not ruled out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -7,8 +7,6 @@ survivors. Only the newest wave's cutoff is ever above the threshold, so no emul
 search outside the region that it was fitted in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """How far one run of a random simulator lies from its mean, as a function of that mean."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

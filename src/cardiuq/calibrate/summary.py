@@ -1,17 +1,13 @@
 """Reading the results of history matching. Nothing here loads an emulator."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import xarray as xr
 
 from cardiuq.calibrate.settings import HistoryMatchingSettings
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.core.arrays import FloatArray
 
 
 def stop_reason(survey: xr.Dataset, settings: HistoryMatchingSettings) -> str | None:

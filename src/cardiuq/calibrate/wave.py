@@ -1,7 +1,5 @@
 """What one wave has learned, and its dataset."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any

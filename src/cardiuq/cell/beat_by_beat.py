@@ -1,7 +1,5 @@
 """Advancing cells one beat at a time, with parameters that may change between beats."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

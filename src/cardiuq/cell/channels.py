@@ -5,8 +5,6 @@ usual self plus what the counts' departure from their mean adds, which is held d
 accuracy is kept, and with many channels the cell is the deterministic one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, partial, reduce

@@ -3,8 +3,6 @@
 Every query takes one time or window for each run, and answers NaN where it is given NaN or finds nothing.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

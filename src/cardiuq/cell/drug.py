@@ -4,11 +4,9 @@ The share of each conductance that is left is worked out for each point, and han
 parameter. So protocols that differ only in the concentration share their machine code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -16,9 +14,7 @@ from pydantic import Field
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.settings import Positive, Settings
-
-if TYPE_CHECKING:
-    from cardiuq.compiler.model import CellModel, Change
+lazy from cardiuq.compiler.model import CellModel, Change
 
 
 class Hill(Settings):
@@ -74,8 +70,6 @@ class Dosing:
 
     def changes(self, model: CellModel, key: Key) -> list[Change]:
         """Check the drug, whose key is `key`, and return the changes that the added columns make."""
-        from cardiuq.compiler.model import Change
-
         if self.drug is None:
             return []
         for name, place in self.drug.named_parameters():

@@ -66,7 +66,7 @@ class _Attempt:
     apd: FloatArray
     end: Cells
 
-    def overwrite(self, rows: IntArray, other: "_Attempt") -> None:
+    def overwrite(self, rows: IntArray, other: _Attempt) -> None:
         for name, (values, status) in self.measured.items():
             values[rows], status[rows] = other.measured[name]
         for name, trace in self.traces.items():

@@ -1,7 +1,5 @@
 """The voltage throughout a protocol of stimulus times, to set against a recording."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -16,6 +16,9 @@ from cardiuq.compiler.equations import TIME, Pulse
 from cardiuq.compiler.model import CellModel, Change
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, Key, suggest, under
+lazy from cardiuq.cell.channels import NoisySolver
+lazy from cardiuq.cell.variability import NoisyExperiment
+lazy from cardiuq.compiler.gating import find_current
 
 MAX_TRACE_SAMPLES = 1_000_000
 
@@ -101,10 +104,6 @@ def protocol_changes(
 
 
 def _with_channels(experiment: Experiment, baseline: FloatArray, seed: int, key: Key) -> Experiment:
-    from cardiuq.cell.channels import NoisySolver
-    from cardiuq.cell.variability import NoisyExperiment
-    from cardiuq.compiler.gating import find_current
-
     protocol, model = experiment.protocol, experiment.solver.model
     currents = [find_current(model, name, (*key, name)) for name in protocol.channels]
     with under(*key):

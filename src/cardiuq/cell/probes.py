@@ -35,7 +35,7 @@ class Probe:
     node: Node
 
     @classmethod
-    def of(cls, system: System, name: str) -> "Probe":
+    def of(cls, system: System, name: str) -> Probe:
         return cls(*remove_singularities([system.variables[name]]))
 
     @property

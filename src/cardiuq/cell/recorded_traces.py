@@ -1,7 +1,5 @@
 """A protocol's recording: read from its file, or made up from the model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 

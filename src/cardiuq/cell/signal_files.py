@@ -1,12 +1,11 @@
 """Reading a sampled current or voltage, in one or more sweeps, from a table, MATLAB, netCDF or Axon file."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+lazy import xarray as xr
 
 from cardiuq.cell.recordings import TO_MS, is_time, matlab_arrays, unit_in
 from cardiuq.cell.signal_settings import SignalFile
@@ -103,8 +102,6 @@ def _from_table(path: Path) -> dict[str, FloatArray]:
 
 
 def _from_netcdf(path: Path) -> dict[str, FloatArray]:
-    import xarray as xr
-
     with xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False) as dataset:
         return {
             f"{name} ({array.attrs.get('units', '')})": np.squeeze(array.values).astype(float)

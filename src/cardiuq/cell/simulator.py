@@ -1,12 +1,9 @@
 """The `cell` simulator: a model, protocols and parameters, checked against each other."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,9 +19,7 @@ from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.core.files import digest
 from cardiuq.core.runs import OK, SCATTER, Runs, Trace, as_points
 from cardiuq.core.signals import MISFITS
-
-if TYPE_CHECKING:
-    from cardiuq.cell.following import Follower
+lazy from cardiuq.cell.following import Follower
 
 # Raise this whenever a change to the solver or the biomarkers alters results: stored runs are keyed by it.
 ENGINE_VERSION = 1
@@ -180,8 +175,6 @@ class CellSimulator:
         return measured, traced
 
     def _follow(self, protocol: str, folder: Path, seed: int) -> Follower:
-        from cardiuq.cell.following import Follower
-
         baseline = dict(zip(self.parameters, self.baseline.tolist(), strict=True))
         with under("simulator", "protocols", protocol, "recording"):
             return Follower.of(self._experiments[protocol], folder, baseline, (seed, protocol))

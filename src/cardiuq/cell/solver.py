@@ -1,7 +1,5 @@
 """Advancing a batch of cells in time with a model's compiled kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Steady pacing of a cell whose channels open at random: each biomarker over a window of beats."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The command voltage of one sweep, and the steps that follow it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +12,9 @@ from cardiuq.cell.signal_files import read_signal
 from cardiuq.clamp.settings import SWEEP, ActionPotential, ClampProtocol, Segment, Sine
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.errors import InputError, under
+lazy from cardiuq.cell.library import load_model
+lazy from cardiuq.cell.settings import CellSettings
+lazy from cardiuq.cell.simulator import CellSimulator
 
 MAX_STEPS = 20_000_000
 _JUMP_MV = 1.0
@@ -81,7 +82,7 @@ class Command:
             *np.searchsorted(time_ms, [piece.end_ms - CLOSE_MS for piece in self.pieces[:-1]]),
             len(time_ms),
         ]
-        return zip(self.pieces, map(slice, cuts, cuts[1:]), strict=True)
+        return zip(self.pieces, map(slice, cuts, cuts[1:], strict=False), strict=True)
 
     def rows_of(self, wanted: Piece, time_ms: FloatArray) -> slice:
         return next(rows for piece, rows in self._cuts(time_ms) if piece is wanted)
@@ -176,10 +177,6 @@ def _command(
 
 
 def _action_potential(settings: ActionPotential, folder: Path) -> FloatArray:
-    from cardiuq.cell.library import load_model
-    from cardiuq.cell.settings import CellSettings
-    from cardiuq.cell.simulator import CellSimulator
-
     try:
         model = load_model(settings.model, folder)
         traces = {"variables": [model.voltage.variable], "dt": 0.1}

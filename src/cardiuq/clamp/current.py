@@ -1,7 +1,5 @@
 """A model's current with everything but its gates held, and what an amplifier adds to it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

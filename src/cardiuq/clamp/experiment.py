@@ -1,7 +1,5 @@
 """One clamp protocol on one current: its traces, their misfit, and their summaries."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -106,7 +104,7 @@ class Experiment:
     @cached_property
     def _sweeps(self) -> list[slice]:
         cuts = np.cumsum([0, *map(len, self.times)]).tolist()
-        return list(map(slice, cuts, cuts[1:]))
+        return list(map(slice, cuts, cuts[1:], strict=False))
 
     def signals(self, points: FloatArray) -> FloatArray:
         signals, (allowed, starts) = np.full((len(points), len(self.time_ms)), np.nan), self._starts(points)

@@ -5,8 +5,6 @@ takes the voltage at its middle, which is second order: exponentially for a gate
 model.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count

@@ -1,7 +1,5 @@
 """The clamped current of a finite number of channels, whose counts in each state move exactly."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np

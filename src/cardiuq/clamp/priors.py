@@ -1,7 +1,5 @@
 """The prior that a constant of a current gets by default, from the part that it plays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The `clamp` simulator: a current, protocols and parameters, checked against each other."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace

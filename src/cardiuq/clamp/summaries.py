@@ -1,7 +1,5 @@
 """Peaks, time constants and Boltzmann curves, as they are read off simulated and recorded currents alike."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import expit
 

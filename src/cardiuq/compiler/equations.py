@@ -1,7 +1,5 @@
 """A model's equations as plain data, just as its file has them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass

@@ -1,10 +1,9 @@
 """The gates of one current, as linear systems and as the Markov chains of single channels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+lazy from math import comb
 
 import numpy as np
 
@@ -154,8 +153,6 @@ def channel_chains(gating: Gating, system: System, parameters: FloatArray) -> li
 
 
 def _subunits(block: Block, n: int) -> Chain:
-    from math import comb
-
     [gate], opening = block.states, block.inflow[0]
     closing = -block.slopes[0, 0] - opening
     rates = {(k + 1, k): opening * (n - k) for k in range(n)} | {

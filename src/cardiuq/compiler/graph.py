@@ -6,8 +6,6 @@ front of each product, a quotient is a product with a reciprocal, and exponentia
 base 2.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ class MachineCode:
     notes: Mapping[str, Any]
 
     @classmethod
-    def link(cls, code: bytes, notes: Mapping[str, Any]) -> "MachineCode":
+    def link(cls, code: bytes, notes: Mapping[str, Any]) -> MachineCode:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(host()))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()

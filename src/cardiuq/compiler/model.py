@@ -1,7 +1,5 @@
 """A cell model, and the differential equations that it gives for a set of uncertain parameters."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
@@ -25,6 +23,7 @@ from cardiuq.compiler.voltage import MILLIVOLTS, VoltageRange
 from cardiuq.core.cache import cached
 from cardiuq.core.errors import InputError, Key, suggest
 from cardiuq.core.files import digest
+lazy from cardiuq.compiler.read import read_equations
 
 MAX_FILE_BYTES, MAX_EQUATIONS = 20_000_000, 20_000
 _EQUATION = (re.compile(rb"<(?:\w+:)?eq\b"), re.compile(rb"^[^#=\n]*=", re.MULTILINE))
@@ -214,8 +213,6 @@ def read_model(
         raise InputError(f"{path} has over {MAX_EQUATIONS:,} equations, the limit for a model.")
 
     def read() -> bytes:
-        from cardiuq.compiler.read import read_equations  # Myokit is slow to import, and rarely needed.
-
         return read_equations(path).to_json()
 
     equations = Equations.from_json(cached("models", [source, path.suffix.lower()], read))

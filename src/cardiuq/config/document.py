@@ -1,7 +1,5 @@
 """A YAML 1.2 file whose keys can be traced back to their lines."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

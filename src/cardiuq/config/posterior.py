@@ -1,7 +1,5 @@
 """What the sections on posteriors, predictions and populations say besides their methods' settings."""
 
-from __future__ import annotations
-
 from math import isnan, nan
 from pathlib import Path
 from typing import Annotated, Any, Self

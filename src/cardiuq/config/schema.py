@@ -1,10 +1,8 @@
 """The study file as a whole."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -31,11 +29,8 @@ ANALYSES = (
 )
 MAX_NAMES = 1000
 
-SimulatorSection = TypeVar("SimulatorSection", bound=Settings)
-ParameterEntry = TypeVar("ParameterEntry", bound=Parameter)
 
-
-class StudySettings(Settings, Generic[SimulatorSection, ParameterEntry]):
+class StudySettings[SimulatorSection: Settings, ParameterEntry: Parameter](Settings):
     """Everything that a study file says. The analyses that run are the sections that are present."""
 
     extends: str | None = None

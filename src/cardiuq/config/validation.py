@@ -1,19 +1,16 @@
 """Turning pydantic's findings into one message that a modeller can act on."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Iterator
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from cardiuq.core.errors import InputError, Key, suggest
 
-Model = TypeVar("Model", bound=BaseModel)
 DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
 
@@ -21,7 +18,7 @@ def comma_advice(written: str) -> str:
     return f"{written} is no number here. Write a decimal point, and nothing between thousands."
 
 
-def validate(model: type[Model], content: Any) -> Model:
+def validate[Model: BaseModel](model: type[Model], content: Any) -> Model:
     """Return `content` as a `model`, or raise an `InputError` with the key of its most telling mistake."""
     try:
         return model.model_validate(content)

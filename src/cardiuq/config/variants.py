@@ -1,7 +1,5 @@
 """An analysis's own simulator, protocols, parameters or outputs, in place of the study's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
+lazy import numpy as np
 
 from cardiuq.core.files import digest, replacing
 
@@ -55,7 +56,6 @@ def cached(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
 
 def cached_arrays(kind: str, key: list[Any], make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Likewise, for arrays by name. The key may hold arrays too."""
-    import numpy as np
 
     def packed() -> bytes:
         np.savez(file := io.BytesIO(), allow_pickle=False, **make())

@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         require_space(path.parent)  # HDF5 reports a full disk as "HDF error" or "Permission denied".
         raise
     finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numba
@@ -10,10 +10,8 @@ import numba
 from cardiuq.core.cache import cache_folder, engine_digest
 from cardiuq.core.files import digest
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def jit(function: Function) -> Function:
+def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use and keep the machine code in cardiuq's cache folder."""
     with _own_cache():
         return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))

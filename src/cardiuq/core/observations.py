@@ -1,7 +1,5 @@
 """Measurements that a simulator's outputs are compared with."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

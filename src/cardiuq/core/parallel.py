@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
+lazy from concurrent.futures import ProcessPoolExecutor
+lazy from multiprocessing import get_context, parent_process
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _cores = ContextVar("cores", default=1)
 _work: ContextVar[Callable[[int], Any]] = ContextVar("work")
 
@@ -27,11 +27,8 @@ def sharing(cores: int) -> Iterator[None]:
         _cores.reset(token)
 
 
-def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def shared_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return the function of each item, in order. It must change nothing that outlasts it."""
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
     every = list(items)
     # The first is done here, so that code is compiled once. A worker's results are copies, and so are these,
     # since a view of an array can be summed in another order than its copy.
@@ -45,8 +42,6 @@ def shared_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
 
 def _adopt(work: Callable[[int], Any]) -> None:
-    from multiprocessing import parent_process
-
     def end_with(parent: Any) -> None:
         parent.join()
         os._exit(1)

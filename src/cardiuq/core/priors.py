@@ -1,12 +1,11 @@
 """Prior distributions of single parameters."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+lazy from scipy.special import ndtr, ndtri
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
@@ -87,16 +86,12 @@ class Normal:
         return sign, below, math.log(above - below) if above > below else -math.inf
 
     def quantile(self, u: FloatArray) -> FloatArray:
-        from scipy.special import ndtri
-
         sign, below, log_mass = self._tail()
         share = np.asarray(u) if sign > 0 else 1 - np.asarray(u)
         probability = np.clip(below + share * math.exp(log_mass), np.finfo(float).tiny, 1 - 2.0**-53)
         return np.clip(self.mean + sign * self.sd * ndtri(probability), *self.bounds)
 
     def cdf(self, x: FloatArray) -> FloatArray:
-        from scipy.special import ndtr
-
         sign, below, log_mass = self._tail()
         share = np.clip(
             (ndtr(sign * (np.asarray(x) - self.mean) / self.sd) - below) / math.exp(log_mass), 0, 1

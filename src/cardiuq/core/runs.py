@@ -1,7 +1,5 @@
 """Simulation results, and what a simulator is."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol

@@ -1,7 +1,5 @@
 """A whole trace as an observation, and what simulates one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+lazy from scipy.signal import lfilter
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 
@@ -61,8 +60,6 @@ class Recorded:
 
     def like(self, signal: FloatArray, sd: float, rng: np.random.Generator) -> Recorded:
         """Return a made-up recording of a signal, with the same gaps."""
-        from scipy.signal import lfilter
-
         white, rho = rng.normal(0, sd, len(signal)), self.correlation
         white[1:] *= math.sqrt(1 - rho**2)
         return replace(self, values=signal + lfilter([1], [1, -rho], white) + 0 * self.values)

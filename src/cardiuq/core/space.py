@@ -1,12 +1,11 @@
 """The uncertain parameters of a study."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+lazy from scipy.special import ndtr, ndtri
 
 from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.errors import InputError
@@ -143,8 +142,6 @@ class ParameterSpace:
 
 
 def _normal_scores(probabilities: FloatArray) -> FloatArray:
-    from scipy.special import ndtri
-
     return ndtri(np.clip(probabilities, 2.0**-53, 1 - 2.0**-53))
 
 
@@ -157,6 +154,4 @@ def _product(scores: FloatArray, matrix: FloatArray) -> FloatArray:
 
 
 def _mixed(probabilities: FloatArray, matrix: FloatArray) -> FloatArray:
-    from scipy.special import ndtr
-
     return ndtr(_product(_normal_scores(probabilities), matrix))

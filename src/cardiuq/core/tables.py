@@ -1,7 +1,5 @@
 """The one reader and the one writer of users' tables: delimited text and .xlsx in, CSV out."""
 
-from __future__ import annotations
-
 import csv
 import re
 import zipfile
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from openpyxl import load_workbook
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.errors import InputError, suggest
@@ -237,8 +236,6 @@ def _split(
 
 
 def _read_workbook(path: Path, wanted: set[str], summaries: frozenset[str]) -> Table:
-    from openpyxl import load_workbook
-
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
@@ -256,7 +253,7 @@ def _read_workbook(path: Path, wanted: set[str], summaries: frozenset[str]) -> T
             return _gather(path, headers[title], rows, summaries, semicolons=False)
     except InputError:
         raise
-    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError):
+    except zipfile.BadZipFile, KeyError, SyntaxError, TypeError, ValueError:
         raise InputError(
             f"{path}: this is not a readable .xlsx workbook. Save it again, or as CSV."
         ) from None

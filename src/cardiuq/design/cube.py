@@ -1,6 +1,8 @@
 """Designs on the unit cube. `ParameterSpace.from_unit` carries them to the prior."""
 
 import numpy as np
+lazy from scipy.spatial import KDTree
+lazy from scipy.stats import qmc
 
 from cardiuq.core.arrays import FloatArray
 
@@ -10,8 +12,6 @@ _TRIES = 12
 
 def sobol(n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
     """Return the first `n` points of a scrambled Sobol sequence; a power of 2 is the most even."""
-    from scipy.stats import qmc
-
     return qmc.Sobol(dimensions, bits=52, rng=rng).random_base2(max(n - 1, 0).bit_length())[:n]
 
 
@@ -41,8 +41,6 @@ def latin_hypercube(n: int, dimensions: int, rng: np.random.Generator) -> FloatA
 
 def _part_closest(design: FloatArray, rng: np.random.Generator) -> tuple[float, FloatArray]:
     """Return the design's smallest distance, and a copy in which its most crowded points have moved."""
-    from scipy.spatial import KDTree
-
     n, dimensions = design.shape
     tree = KDTree(design)
     # Exact neighbours in many dimensions cost n^2, so large designs settle for near ones.

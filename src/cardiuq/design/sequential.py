@@ -1,6 +1,7 @@
 """Further runs where emulators are least sure."""
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from cardiuq.core.arrays import FloatArray, IntArray
 
@@ -11,8 +12,6 @@ def least_sure(candidates: FloatArray, variance: FloatArray, existing: FloatArra
     A run would also teach the emulator about its surroundings. So each choice lowers the variance of the
     candidates that lie nearer to it than to any other run, in proportion to the square of the distance.
     """
-    from scipy.spatial import KDTree
-
     if n > len(candidates):
         raise ValueError(f"Cannot choose {n} of {len(candidates)} candidates.")
     gap = KDTree(existing).query(candidates)[0] ** 2

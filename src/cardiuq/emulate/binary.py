@@ -1,7 +1,5 @@
 """An emulator of an output that is yes or no, such as block or sustained re-entry."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -5,8 +5,6 @@ posterior is taken to be normal (Laplace's method). That is crude for runs that 
 spread is then scaled to suit the runs that were left out of each of ten refits.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fitting and validating a polynomial chaos by regression."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

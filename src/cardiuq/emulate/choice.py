@@ -1,8 +1,6 @@
 """Fitting an emulator of one kind, or the best of all."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +23,7 @@ def fit_best(
 
     The other `keys` are the fields of `Options`, and the checks of `fit_emulator`.
     """
-    options = Options(**{key: keys.pop(key) for key in Options.__annotations__ if key in keys})
+    options = Options(**{each.name: keys.pop(each.name) for each in fields(Options) if each.name in keys})
     kinds = map(find_kind, MODULES if kind == AUTO else [kind])
     fitted = [each.fit(x, y, rng, options, merit=merit, **keys) for each in kinds]
     if not len(fitted[0].validation.simulated):

@@ -1,22 +1,19 @@
 """Emulators of whole traces and maps, through their principal components."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.emulate.binary import unwarped
 from cardiuq.emulate.choice import fit_best
 from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, require_finite
 from cardiuq.gp.threads import one_thread
-
-if TYPE_CHECKING:
-    import xarray as xr
+lazy from cardiuq.emulate.storage import emulators_from_dataset, emulators_to_dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +74,6 @@ class FieldEmulator:
 
     def to_dataset(self, parameters: Sequence[str]) -> xr.Dataset:
         """Return the scores' emulators over `output`, and the rest over `place`."""
-        from cardiuq.emulate.storage import emulators_to_dataset
-
         named = {f"component_{index + 1}": each for index, each in enumerate(self.emulators)}
         return emulators_to_dataset(named, parameters).assign(
             level=("place", self.components.level),
@@ -89,8 +84,6 @@ class FieldEmulator:
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> FieldEmulator:
-        from cardiuq.emulate.storage import emulators_from_dataset
-
         return cls(
             Components(dataset["level"].values, dataset["pattern"].values),
             list(emulators_from_dataset(dataset).values()),

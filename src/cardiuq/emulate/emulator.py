@@ -1,7 +1,5 @@
 """An emulator of one output that carries its own validation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

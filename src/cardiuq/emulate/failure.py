@@ -1,11 +1,11 @@
 """A model of where the simulator fails."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+lazy from scipy.special import bdtrc
+lazy from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.jit import jit
@@ -80,8 +80,6 @@ def fit_failure_model(x: FloatArray, failed: BoolArray, rng: np.random.Generator
     Each run is predicted by the trees that did not see it. The cutoff lies above what those trees gave nearly
     every run that succeeded, and the model is kept only if the failures above it are too many to be chance.
     """
-    from scipy.special import bdtrc
-
     if failed.sum() < 3 or failed.all():
         return None
     best, best_loss = None, np.inf
@@ -114,8 +112,6 @@ def _grow_forest(
 def _grow_tree(
     x: FloatArray, failed: BoolArray, leaf: int, slanted: bool, rng: np.random.Generator
 ) -> FailureModel:
-    from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
-
     # Trees work in single precision, which would blur a small region unless it is first magnified.
     centre, width = np.median(x, axis=0), np.maximum(x.std(axis=0), 1e-12)
     standard = (x - centre) / width

@@ -4,8 +4,6 @@ A smooth emulator smears a jump, and then misjudges how the inputs interact. Thi
 ordinary emulator for each side of it.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING

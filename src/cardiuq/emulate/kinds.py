@@ -1,7 +1,5 @@
 """The kinds of emulator. To add one, write a module that defines `KIND`, and list it in `MODULES`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module

@@ -4,8 +4,6 @@ The cheap level's prediction is a further input. The trend in that input is the 
 Kennedy and O'Hagan (2000), and the process lets the relation bend (Perdikaris et al. 2017).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -6,8 +6,6 @@ leave-one-out errors of nearby runs. They are weighted by distance^-4, measured 
 to any density of runs.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Protocol
 

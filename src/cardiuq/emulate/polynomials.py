@@ -3,14 +3,14 @@
 A *term* is a row of degrees, one for each input; `terms` is (n_terms, n_inputs), with the constant first.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
+lazy import chaospy
+lazy from scipy.special import roots_legendre
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.priors import LogNormal, LogUniform, Normal, Uniform
@@ -94,8 +94,6 @@ class Polynomials:
 
     def gauss(self, index: int, points: int) -> tuple[FloatArray, FloatArray]:
         """Return the nodes and weights of one input's Gauss rule."""
-        import chaospy
-
         recurrence = np.array([self.centre[index, :points], self.width[index, :points] ** 2])
         nodes, weights = chaospy.coefficients_to_quadrature(recurrence)
         return np.ravel(nodes), np.ravel(weights)
@@ -157,8 +155,6 @@ def _standardised(prior: object) -> Uniform | Normal:
 
 @cache
 def _recurrence(prior: Uniform | Normal) -> tuple[FloatArray, FloatArray]:
-    import chaospy
-
     if isinstance(prior, Normal) and (prior.low, prior.high) != (None, None):
         return _truncated_recurrence(prior)
     distribution = chaospy.Uniform(-1, 1) if isinstance(prior, Uniform) else chaospy.Normal(0, 1)
@@ -168,8 +164,6 @@ def _recurrence(prior: Uniform | Normal) -> tuple[FloatArray, FloatArray]:
 
 def _truncated_recurrence(prior: Normal) -> tuple[FloatArray, FloatArray]:
     """Stieltjes's procedure on values at nodes. chaospy's, on monomials, loses all digits by degree 20."""
-    from scipy.special import roots_legendre
-
     peak = float(np.clip(0, *prior.bounds))
     reach = math.hypot(peak, 19)
     low, high = np.clip(prior.bounds, -reach, reach)

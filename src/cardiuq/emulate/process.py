@@ -1,7 +1,5 @@
 """Fitting and validating an emulator that is a Gaussian process."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -5,8 +5,6 @@ find. The product has only a few coefficients for each input. They are fitted on
 normal prior whose variance is learned too (MacKay's update), so that useless ones vanish.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Polynomial chaos by projection, on tensor or Smolyak grids of Gauss nodes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -6,8 +6,6 @@ candidates always looks good by chance, so each also pays the logarithm of its r
 plausibility.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

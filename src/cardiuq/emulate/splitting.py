@@ -1,7 +1,5 @@
 """Finding a jump among runs, and emulating across it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Emulators as plain arrays, for netCDF."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

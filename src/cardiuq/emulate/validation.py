@@ -1,7 +1,5 @@
 """Checks of an emulator against runs that it did not see, and the widening that they ask for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

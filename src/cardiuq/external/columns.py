@@ -1,7 +1,5 @@
 """Named columns of numbers that other programs wrote, in a table or a netCDF file, and their statuses."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +8,8 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+lazy import netCDF4
+lazy from netCDF4 import chartostring
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError, suggest
@@ -76,7 +76,6 @@ def read_columns(
     """Read a file by its suffix. Among `outputs`, an infinity or a spreadsheet's error is missing."""
     if path.suffix.lower() != ".nc":
         return read_table(path, expected, named_rows=named_rows).without_failures(outputs)
-    import netCDF4
 
     try:
         with _NETCDF, netCDF4.Dataset(path) as file:
@@ -90,8 +89,6 @@ def read_columns(
 
 def _vectors(group: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the variables that extend along at most one dimension, with NaN for fill values."""
-    from netCDF4 import chartostring
-
     for name, variable in group.variables.items():
         letters = variable.dtype == "S1"
         shape = variable.shape[:-1] if letters else variable.shape

@@ -1,7 +1,5 @@
 """A simulator that runs the user's own program, once for each point, in a folder of its own."""
 
-from __future__ import annotations
-
 import logging
 import reprlib
 import shlex
@@ -106,7 +104,7 @@ class CommandSimulator:
         started = time.monotonic()
         try:
             code = execute(command, folder, limit_s)
-        except (KeyboardInterrupt, InterruptedError):
+        except KeyboardInterrupt, InterruptedError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         seconds = time.monotonic() - started

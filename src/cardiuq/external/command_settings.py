@@ -1,7 +1,5 @@
 """The `simulator` section for `kind: command`."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """A design that goes out as a table, and its results, which come back reordered and rounded."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.errors import InputError
@@ -135,8 +134,6 @@ class Exchange:
         return runs
 
     def _nearest(self, columns: Table | Variables, points: FloatArray) -> IntArray:
-        from scipy.spatial import KDTree
-
         count = min(_NEIGHBOURS, len(self._sent))
         near = KDTree(self._standard(self._sent)).query(
             self._standard(points), range(1, count + 1), p=np.inf

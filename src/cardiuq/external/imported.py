@@ -1,12 +1,11 @@
 """Runs that were done without cardiuq."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from cardiuq.core.arrays import FloatArray, TextArray
 from cardiuq.core.errors import InputError
@@ -91,8 +90,6 @@ def uncovered(
     An emulator that is validated only near its runs could rule such parts out on a guess. A point is bare if
     it lies beyond the range of a parameter, or far from every run, by more than random runs would leave it.
     """
-    from scipy.spatial import KDTree
-
     wanted, had = space.to_unit(design), space.to_unit(done)
     margin = max(1 - _CHANCE ** (1 / len(had)), 0.1)
     low, high = had.min(axis=0), had.max(axis=0)

@@ -4,8 +4,6 @@ A run's folder holds only what is in the fingerprint. So a file that the study f
 which is noticed at once, whereas reading it in place would leave stale runs once it was edited.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Noting the data files that a user's Python code opens, since a study seldom lists them all."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reading the outputs that one run of a program left."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Starting a program, and telling its own failures from those of the machine."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -1,7 +1,5 @@
 """A simulator that calls the user's own Python function."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -167,7 +165,7 @@ class PythonSimulator:
 def _numbers(values: Any) -> FloatArray | None:
     try:
         return None if np.iscomplexobj(values) else np.ma.array(values, dtype=float, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

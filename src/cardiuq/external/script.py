@@ -1,7 +1,5 @@
 """A user's Python file, with the files beside it that it imports."""
 
-from __future__ import annotations
-
 import ast
 import importlib.util
 import sys

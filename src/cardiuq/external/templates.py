@@ -1,7 +1,5 @@
 """Text with placeholders for parameters. Nothing else in it has any meaning, and nothing is evaluated."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Activation maps with uncertainty, from times at a few electrodes (Coveney et al. 2020)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

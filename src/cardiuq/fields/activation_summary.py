@@ -1,7 +1,5 @@
 """An activation map as a dataset, and its figures as a summary."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Smooth fields as sums of a few patterns, each with a standard normal coefficient."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

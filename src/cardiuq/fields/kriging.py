@@ -5,14 +5,13 @@
 The levels have flat priors. The error's variance is what is known of it, plus a learned `nugget`.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
+lazy from scipy.sparse import csr_array
 
 from cardiuq.core.arrays import FloatArray, IntArray
 
@@ -110,8 +109,6 @@ class Kriging:
         return self.link ** np.abs(np.subtract.outer(steps, others))
 
     def _by_site(self, step: int) -> FloatArray:
-        from scipy.sparse import csr_array
-
         site, weights = self.readings.site, self.variance * self.links(self.readings.step, step)
         return csr_array((weights, (site, np.arange(len(site)))), shape=(len(self.among), len(site)))
 

@@ -4,8 +4,6 @@ Distance is along the surface, and no flux crosses a rim. With kappa = sqrt(2 nu
 variance of 1 on a wide plane, and more beside a rim. `places` are sparse rows of weights on the nodes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol

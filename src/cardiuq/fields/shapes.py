@@ -8,8 +8,6 @@ So few also tie the scales together by chance, and fine detail would then seem t
 their covariance is shrunk most of the way to its diagonal.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Choosing the Matérn process under which some readings are likeliest."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple

@@ -5,9 +5,8 @@ first runs from the septum to the lateral wall. The second runs from the valve u
 roof at 0.5, and down the anterior wall. Here they are elliptic coordinates on the flattened dome.
 """
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.spatial import ConvexHull
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.cache import cached_arrays
@@ -38,8 +37,6 @@ def generated_atrium(number: int, n_nodes: int = 5000) -> Mesh:
 
 def _dome(n_nodes: int) -> dict[str, np.ndarray]:
     """Return the unit sphere with its five openings."""
-    from scipy.spatial import ConvexHull
-
     centres = np.array([*_directions(VEINS), [0, 0, -1]])
     angles = np.array([*[_VEIN_ANGLE] * len(VEINS), _VALVE_ANGLE])
     step = np.sqrt(4 * np.pi / n_nodes / (np.sqrt(3) / 2))

@@ -1,7 +1,5 @@
 """From the `geometry` section to a grid or mesh, with its data and fibres."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +14,8 @@ from cardiuq.geometry.grid import Grid
 from cardiuq.geometry.mesh import Mesh, triangles_of
 from cardiuq.geometry.mesh_files import mesh_sources, read_archive, read_mesh
 from cardiuq.geometry.settings import Ellipsoid, FibreAngle, GeometrySettings
+lazy from cardiuq.geometry.atrium import SPHERE_MM2, generated_atrium
+lazy from cardiuq.geometry.remesh import nodes_at_spacing, remeshed
 
 Geometry = Grid | Mesh
 
@@ -47,8 +47,6 @@ def build_geometry(
         geometry = replace(geometry, fibres=_fibres(geometry, settings))
     geometry = enrich(geometry) if enrich else geometry
     if isinstance(geometry, Mesh) and (settings.coarsen > 1 or (settings.mesh and settings.dx)):
-        from cardiuq.geometry.remesh import remeshed
-
         with under("coarsen" if settings.coarsen > 1 else "dx"):
             geometry = remeshed(geometry, (settings.dx or geometry.spacing) * settings.coarsen)
     halvings = settings.refine - direct
@@ -88,9 +86,6 @@ def _shape(settings: GeometrySettings, folder: Path, dx: float) -> Geometry:
             return _voxels(folder / Path(settings.mask).expanduser(), dx)
     with under("dx"):
         if settings.atrium is not None:
-            from cardiuq.geometry.atrium import SPHERE_MM2, generated_atrium
-            from cardiuq.geometry.remesh import nodes_at_spacing
-
             return generated_atrium(settings.atrium, nodes_at_spacing(SPHERE_MM2, dx))
         return _shell(settings.ellipsoid, dx) if settings.ellipsoid else _box(settings.box or [], dx)
 
@@ -144,7 +139,7 @@ def _read_array(path: Path) -> np.ndarray:
         array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         raise InputError(f"{path} is not an array of numbers. Write it with numpy.save.") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {array.dtype}, not real numbers. Write it with numpy.save.")

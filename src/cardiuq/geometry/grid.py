@@ -1,7 +1,5 @@
 """Cables, sheets, slabs and voxel shapes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -9,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+lazy from scipy import ndimage
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 
@@ -107,7 +106,6 @@ class Grid:
         """Return a label for each node, which those joined to it share."""
         if self.mask is None:
             return np.zeros(self.n_nodes, dtype=np.int64)
-        from scipy import ndimage
 
         return self.from_box(ndimage.label(self.mask)[0])
 

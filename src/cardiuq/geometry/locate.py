@@ -1,7 +1,5 @@
 """Finding points among triangles, in space or in a surface's own coordinates."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,13 +1,13 @@
 """Surfaces made of triangles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import coo_array, csr_array
+lazy from scipy.sparse.csgraph import connected_components, dijkstra
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 
@@ -62,8 +62,6 @@ class Mesh:
     @cached_property
     def slopes(self) -> Any:
         """The sparse matrix from values at nodes to each triangle's gradient, (3 n_triangles, n_nodes)."""
-        from scipy.sparse import csr_array
-
         corners = self.points[self.triangles]
         opposite = np.roll(corners, 1, axis=1) - np.roll(corners, -1, axis=1)
         parts = np.cross(self._normals[:, None], opposite) / (2 * self.areas[:, None, None]) ** 2
@@ -105,8 +103,6 @@ class Mesh:
 
     def shortest_path(self, start: int, end: int) -> IntArray | None:
         """Return the nodes of the shortest path along edges, or None if there is none."""
-        from scipy.sparse.csgraph import dijkstra
-
         _, previous = dijkstra(self.graph, directed=False, indices=end, return_predecessors=True)
         path = [start]
         while path[-1] != end and path[-1] >= 0:
@@ -122,8 +118,6 @@ class Mesh:
 
     def pieces(self) -> IntArray:
         """Return a label for each node, which those joined to it share."""
-        from scipy.sparse.csgraph import connected_components
-
         return connected_components(self.graph, directed=False)[1]
 
     def with_collars(self, heights: FloatArray) -> Mesh:
@@ -171,8 +165,6 @@ class Mesh:
     @cached_property
     def graph(self) -> Any:
         """The sparse matrix of the edges' lengths, each edge once."""
-        from scipy.sparse import csr_array
-
         a, b = self.edges.T
         lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1)
         return csr_array((lengths, (a, b)), shape=(self.n_nodes, self.n_nodes))
@@ -212,9 +204,6 @@ def rim_edges(faces: IntArray) -> IntArray:
 
 def rims(faces: IntArray) -> tuple[IntArray, IntArray]:
     """Return the rims' edges, and for each the number of its rim, from 0."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     edges, size = rim_edges(faces), faces.max(initial=0) + 1
     labels = connected_components(coo_array((np.ones(len(edges)), edges.T), (size, size)), False)[1]
     return edges, np.unique(labels[edges[:, 0]], return_inverse=True)[1]

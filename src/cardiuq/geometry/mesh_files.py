@@ -1,7 +1,5 @@
 """Reading triangle meshes: VTK, PLY, OBJ, STL, CARP and NumPy archives."""
 
-from __future__ import annotations
-
 import io
 import warnings
 import zipfile

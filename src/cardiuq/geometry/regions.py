@@ -1,19 +1,19 @@
 """Parts of a geometry, points on it, and fields over it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.errors import InputError, suggest, under
 from cardiuq.geometry.build import Geometry
 from cardiuq.geometry.mesh import UAC, Mesh, across_seam
 from cardiuq.geometry.settings import Atrial, FieldSettings, Line, Position, Selection
+lazy from cardiuq.geometry.locate import Locator
 
 _AXES = ("x", "y", "z")
 _OFF_SURFACE_MM = 2.0
@@ -66,8 +66,6 @@ def at_coordinates(geometry: Geometry, wanted: FloatArray) -> Any:
 
 @lru_cache(maxsize=2)
 def _atlas(geometry: Geometry) -> Any:
-    from cardiuq.geometry.locate import Locator
-
     uac, triangles = atrial_coordinates(geometry), geometry.faces()
     return Locator(uac, triangles[~across_seam(uac, triangles)])
 
@@ -199,8 +197,6 @@ def _squared_distance_to_segment(start: FloatArray, end: FloatArray, *axes: Floa
 
 
 def _along_edges(mesh: Mesh, line: Line) -> BoolArray:
-    from scipy.spatial import KDTree
-
     stops = []
     for index, point in enumerate(line.points):
         with under("points", index):

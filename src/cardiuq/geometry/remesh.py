@@ -3,8 +3,6 @@
 Cells grow along edges, so none reaches across a gap.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

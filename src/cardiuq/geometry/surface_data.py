@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+lazy import meshio
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.core.files import replacing
@@ -24,8 +25,6 @@ def surface_dataset(mesh: Mesh) -> xr.Dataset:
 
 
 def write_vtu(path: Path, points: np.ndarray, cells: IntArray, data: Mapping[str, np.ndarray]) -> None:
-    import meshio
-
     blocks = [(_CELL_TYPES[cells.shape[1]], cells)]
     with replacing(path) as scratch:
         meshio.write_points_cells(scratch, points, blocks, point_data=dict(data), file_format="vtu")

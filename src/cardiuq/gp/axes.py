@@ -10,6 +10,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+lazy from sklearn.cross_decomposition import PLSRegression
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.gp.likelihood import for_runs, maximise_likelihood
@@ -37,7 +38,6 @@ def reduced(posterior: Posterior) -> Posterior:
     x, y, width = posterior.x, posterior.y, spans(posterior.x)
     if x.shape[1] < _MANY_INPUTS or len(x) >= _RUNS_FOR_AN_INPUT * x.shape[1] or np.ptp(y) == 0:
         return posterior
-    from sklearn.cross_decomposition import PLSRegression
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It stops early where fewer directions explain everything.

@@ -1,7 +1,5 @@
 """The Gaussian process as a scikit-learn regressor."""
 
-from __future__ import annotations
-
 from typing import get_args
 
 import numpy as np

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import blas, lapack
+lazy from scipy.optimize import OptimizeResult, minimize
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.gp.kernels import SHAPES, Kernel, correlate_with_slope, padded
@@ -94,8 +95,6 @@ def maximise_likelihood(
 
 
 def _climb(likelihood: Likelihood, guess: FloatArray, bounds: FloatArray) -> tuple[float, FloatArray]:
-    from scipy.optimize import OptimizeResult, minimize
-
     # L-BFGS-B's first step is the whole gradient. Scaled like this, it stays near the guess.
     steepness = max(float(np.abs(likelihood.value_and_gradient(guess)[1]).max()), 1.0)
     heights: list[float] = []

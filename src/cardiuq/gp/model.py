@@ -6,8 +6,6 @@
 `beta` has a flat prior and is integrated out (Rasmussen and Williams 2006, section 2.7).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

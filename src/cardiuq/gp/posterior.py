@@ -1,7 +1,5 @@
 """Prediction from a Gaussian process with known hyperparameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

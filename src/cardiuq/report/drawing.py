@@ -3,8 +3,6 @@
 Margins are set here in inches, because Matplotlib's layout engines draw each figure several times over.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

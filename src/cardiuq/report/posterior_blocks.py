@@ -1,7 +1,5 @@
 """What the sections on posteriors, predictions and populations all say."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Figures of draws: intervals beside observations, bands along an axis, histograms and chains."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The tables of a prediction, whether of one model or of an average."""
 
-from __future__ import annotations
-
 from cardiuq.calibrate.predict.mixture import SOURCES
 from cardiuq.report.blocks import Block, Table
 from cardiuq.report.posterior_blocks import Summary, centre_and_span, known, titled

@@ -1,7 +1,5 @@
 """Fitted and predicted traces beside their recordings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Rows of maps on one surface, each seen from several sides."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

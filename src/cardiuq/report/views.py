@@ -1,7 +1,5 @@
 """Pictures of values on a tissue's surface, drawn without a display, and films made of them."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
+lazy from scipy.ndimage import gaussian_filter
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.geometry.mesh import triangles_of
@@ -159,8 +158,6 @@ def _hits(
 
 def _lighting(depth: FloatArray, is_tissue: np.ndarray) -> FloatArray:
     """Darken slopes. They are taken from the smoothed depth, so that a voxel shape's steps do not show."""
-    from scipy.ndimage import gaussian_filter
-
     if min(depth.shape) < 2:
         return is_tissue.astype(float)
     smooth = gaussian_filter(depth, 2.5) / np.maximum(gaussian_filter(is_tissue.astype(float), 2.5), 1e-9)

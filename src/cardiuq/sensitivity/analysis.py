@@ -1,18 +1,18 @@
 """What the forward analyses return, and the steps that they share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.special import stdtrit
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.errors import InputError
 from cardiuq.core.runs import NOT_FINITE, OK, Runs, Simulator, concatenate
 from cardiuq.core.space import ParameterSpace
+lazy from cardiuq.design.cube import FILLS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -73,8 +73,6 @@ class Estimate:
 
 def student(freedom: FloatArray | float) -> FloatArray:
     """Return `Z` for a standard deviation that was itself estimated, with these degrees of freedom."""
-    from scipy.special import stdtrit
-
     return stdtrit(freedom, 0.975)
 
 
@@ -84,8 +82,6 @@ def group_sizes(n: int) -> list[int]:
 
 def grouped(design: str, n: int, dimensions: int, rng: np.random.Generator) -> FloatArray:
     """Return `n` points of the unit cube, as independent designs of the `group_sizes` end to end."""
-    from cardiuq.design.cube import FILLS
-
     return np.vstack([FILLS[design](size, dimensions, rng) for size in group_sizes(n)])
 
 

@@ -1,7 +1,5 @@
 """Each output's sensitivity to the inputs, gathered in a dataset and a summary."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any

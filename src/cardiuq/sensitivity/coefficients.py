@@ -1,7 +1,5 @@
 """Measures that need few runs and no emulator: regression, rank correlation and Morris's effects."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray

@@ -6,8 +6,6 @@ f(b). Then the variance due to input i alone is E[p_i q_i] / 2, that which invol
 small, and no first-order index exceeds its total (Azzini, Mara and Rosati 2021).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,9 +1,7 @@
 """The propagated sample and its statistics, gathered in datasets and a summary."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,9 +14,8 @@ from cardiuq.sensitivity.analysis import Analysis, common_unit, number
 from cardiuq.sensitivity.screen import Verdict, enough
 from cardiuq.sensitivity.settings import PropagationSettings
 from cardiuq.sensitivity.statistics import FIELDS, UNDEFINED, Prediction, Sample
-
-if TYPE_CHECKING:
-    from cardiuq.sensitivity.prediction import Predictor
+lazy from cardiuq.emulate.storage import emulators_to_dataset
+lazy from cardiuq.sensitivity.prediction import Predictor
 
 EXPECTED_TO_FAIL, NOT_EMULATED = "expected_to_fail", "not_emulated"
 
@@ -33,8 +30,6 @@ def describe(settings: PropagationSettings, runs: Runs, predictor: Predictor | N
         }
         points, status = runs.points, runs.status
     else:
-        from cardiuq.emulate.storage import emulators_to_dataset
-
         found = dict(zip(runs.outputs, shared_map(predictor.output, runs.outputs), strict=True))
         points = predictor.points
         failing = np.any([np.isnan(one.values) & one.verdict.ok for one in found.values()], axis=0)

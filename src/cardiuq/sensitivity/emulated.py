@@ -11,8 +11,6 @@ for that estimate being poor. Indices of m alone would miss both, and overstate 
 captures.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sobol indices of a trace, at each of its times."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

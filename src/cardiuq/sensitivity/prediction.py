@@ -1,7 +1,5 @@
 """Outputs and traces at samples of the inputs, drawn from emulators with their error."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 

@@ -4,8 +4,6 @@ The inputs are the priors or, if they are given, `samples`: (m, n_parameters) dr
 or a table. Then only the space's names matter, and the samples keep whatever dependence they have.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +17,8 @@ from cardiuq.core.space import ParameterSpace
 from cardiuq.sensitivity.analysis import Analysis, Function, grouped, simulate_rounds
 from cardiuq.sensitivity.settings import PropagationSettings
 from cardiuq.sensitivity.training import Training, require_design
+lazy from cardiuq.sensitivity.distributions import describe
+lazy from cardiuq.sensitivity.prediction import Predictor
 
 _MOST_VALUES = 200_000_000
 
@@ -115,13 +115,10 @@ def analyse(
     samples: FloatArray | None = None,
 ) -> Analysis:
     """Analyse the design's runs, in its order and with the failed ones."""
-    from cardiuq.sensitivity.distributions import describe
-
     check(space, settings, runs.outputs, samples)
     require_design(runs, space, count(space, settings, samples))
     if not settings.emulated:
         return describe(settings, runs, None)
-    from cardiuq.sensitivity.prediction import Predictor
 
     training, points = (
         _training(space, settings, seed, samples),

@@ -1,14 +1,14 @@
 """Whether an output's runs can bear an analysis: constants, failures and poor emulators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from cardiuq.core.arrays import BoolArray, FloatArray
 from cardiuq.core.runs import OK
+lazy from cardiuq.emulate.failure import fit_failure_model
 
 CONSTANT, FAILED_RUNS, POOR_EMULATOR = "constant", "failed_runs", "poor_emulator"
 MOST_UNEXPLAINED = 0.4
@@ -47,9 +47,6 @@ def failing_inputs(x: FloatArray, failed: BoolArray, rng: np.random.Generator) -
 
     The list is empty for a pattern that no single input shows.
     """
-    from scipy.special import chdtrc
-
-    from cardiuq.emulate.failure import fit_failure_model
 
     if failed.sum() < 2 or failed.all():
         return None

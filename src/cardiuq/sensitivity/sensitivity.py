@@ -1,7 +1,5 @@
 """Sensitivity analysis as pure seeded steps: `design`, then the simulator, then `analyse`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cardiuq.core.arrays import FloatArray
@@ -15,6 +13,7 @@ from cardiuq.sensitivity.analysis import GROUPS, Analysis, Function, grouped, si
 from cardiuq.sensitivity.direct import width
 from cardiuq.sensitivity.settings import SensitivitySettings
 from cardiuq.sensitivity.training import Training, require_design
+lazy from cardiuq.sensitivity.attribution import Attribution
 
 MOST_PARAMETERS = 200
 _MOST_VALUES = 200_000_000
@@ -89,8 +88,6 @@ def analyse(space: ParameterSpace, settings: SensitivitySettings, runs: Runs, se
 
     An emulator or a regression may be given any other sample of the prior instead, if `runs` is its size.
     """
-    from cardiuq.sensitivity.attribution import Attribution
-
     check(space, settings)
     require_design(runs, space, count(space, settings))
     with under("sensitivity"), np.errstate(under="ignore"):

@@ -1,7 +1,5 @@
 """Statistics of a propagated sample, with their sampling and emulator errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,10 +1,8 @@
 """The runs that train a forward analysis's emulators, and their fitting."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +16,14 @@ from cardiuq.design.sequential import least_sure
 from cardiuq.design.subset import spread_subset
 from cardiuq.sensitivity.screen import FAILED_RUNS, Verdict, is_constant
 from cardiuq.sensitivity.settings import MOST_CHAOS_RUNS, MOST_GP_RUNS, EmulatedSettings
-
-if TYPE_CHECKING:
-    from cardiuq.emulate.emulator import Emulator
-    from cardiuq.emulate.polynomials import Polynomials
-    from cardiuq.emulate.quadrature import Quadrature
+lazy from cardiuq.emulate.binary import is_binary, unwarped
+lazy from cardiuq.emulate.choice import fit_best
+lazy from cardiuq.emulate.emulator import FEWEST_RUNS, Emulator, accuracy
+lazy from cardiuq.emulate.polynomials import Polynomials
+lazy from cardiuq.emulate.process import fit_untested
+lazy from cardiuq.emulate.quadrature import Quadrature, require_few_nodes
+lazy from cardiuq.emulate.selection import require_runs_for_all_terms
+lazy from cardiuq.emulate.splitting import across_jump, splits
 
 _MOST_FOR_BOTH = 2000
 """A process costs the cube of its runs, so beyond this many only one that is asked for is fitted."""
@@ -45,8 +46,6 @@ class Training:
         """Refuse settings that cannot work, where the analysis needs the `fewest` runs."""
         chaos = self.settings.chaos
         if chaos.quadrature:
-            from cardiuq.emulate.quadrature import require_few_nodes
-
             if self.space.dependent or self.samples is not None:
                 raise InputError(
                     "Quadrature needs independent priors, and these inputs are correlated or given as "
@@ -64,8 +63,6 @@ class Training:
         if self.settings.rounds > 1 and min(self.sizes[0] // 8, *self.sizes) < 1:
             raise InputError(f"{self.count} runs are too few for so many rounds. Lower it.", key=("rounds",))
         if chaos.fit == "least_squares" and self.settings.emulator != "gp":
-            from cardiuq.emulate.selection import require_runs_for_all_terms
-
             require_runs_for_all_terms(self.sizes[0], len(self.space), chaos.degree)
 
     @cached_property
@@ -90,14 +87,10 @@ class Training:
 
     @cached_property
     def polynomials(self) -> Polynomials:
-        from cardiuq.emulate.polynomials import Polynomials
-
         return Polynomials.of(self.space)
 
     @cached_property
     def quadrature(self) -> Quadrature:
-        from cardiuq.emulate.quadrature import Quadrature
-
         chaos = self.settings.chaos
         return Quadrature(self.polynomials, chaos.degree or 1, sparse=chaos.fit == "smolyak")
 
@@ -123,8 +116,6 @@ class Training:
         return candidates[spread_subset(space.to_scaled(candidates), self.sizes[0])]
 
     def _refined(self, runs: Runs, rng: np.random.Generator) -> FloatArray:
-        from cardiuq.emulate.emulator import FEWEST_RUNS
-
         if len(runs) not in np.cumsum(self.sizes)[:-1]:
             raise ValueError(f"No round follows {len(runs)} runs; the rounds have {self.sizes}.")
         space, n = self.space, self.sizes[1]
@@ -171,12 +162,6 @@ class Training:
 
         A `plain` one has no warp and no jump. A `quick` one is of a single kind.
         """
-        from cardiuq.emulate.binary import is_binary, unwarped
-        from cardiuq.emulate.choice import fit_best
-        from cardiuq.emulate.emulator import FEWEST_RUNS, accuracy
-        from cardiuq.emulate.process import fit_untested
-        from cardiuq.emulate.splitting import across_jump, splits
-
         x, y = self.space.to_scaled(runs.points), runs[output]
         usable = np.isfinite(y)
         if self.settings.chaos.quadrature:

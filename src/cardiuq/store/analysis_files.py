@@ -1,7 +1,5 @@
 """The two files of a propagation or a sensitivity analysis: its main dataset, and groups for the rest."""
 
-from __future__ import annotations
-
 import xarray as xr
 
 from cardiuq.core.runs import Runs

@@ -1,7 +1,5 @@
 """What each file of a run store holds, known without opening thousands of them."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,8 +72,14 @@ def read_index(path: Path) -> dict[str, Entry]:
     try:
         with path.open("rb") as file, np.load(file) as index:
             rows = np.split(index["rows"], np.cumsum(index["counts"])[:-1])
-            return dict(zip(index["names"].tolist(), map(Entry, index["sizes"].tolist(), rows), strict=True))
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            return dict(
+                zip(
+                    index["names"].tolist(),
+                    map(Entry, index["sizes"].tolist(), rows, strict=False),
+                    strict=True,
+                )
+            )
+    except OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile:
         return {}
 
 

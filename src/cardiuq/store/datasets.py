@@ -1,7 +1,5 @@
 """Runs and points as xarray datasets, with one variable for each parameter and output."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

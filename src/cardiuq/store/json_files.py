@@ -22,7 +22,7 @@ def write_json(path: Path, content: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(f"{path}: It is missing or damaged. Run the study again to rebuild it.") from None
 
 

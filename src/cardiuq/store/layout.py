@@ -1,7 +1,5 @@
 """Where everything lies in a results folder. The workflow's rules and its stages both ask here."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Reading and writing the netCDF files of a study."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The file of a calibration, prediction, comparison, population or filter: groups, as ArviZ lays them out."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,11 +1,9 @@
 """Reading a results folder. docs/results.md lists its files."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -23,11 +21,12 @@ from cardiuq.store.json_files import read_summaries
 from cardiuq.store.layout import AUDIT, Layout
 from cardiuq.store.netcdf import read_dataset
 from cardiuq.store.spec import Spec
-
-if TYPE_CHECKING:
-    from cardiuq.calibrate.bayes.result import Analysis as Drawn
-    from cardiuq.calibrate.region import Region
-    from cardiuq.sensitivity.analysis import Analysis
+lazy from cardiuq.calibrate.bayes.result import Analysis as Drawn
+lazy from cardiuq.calibrate.region import Region
+lazy from cardiuq.calibrate.wave import Wave
+lazy from cardiuq.sensitivity.analysis import Analysis
+lazy from cardiuq.store.analysis_files import read_analysis
+lazy from cardiuq.store.posterior_files import read_result
 
 TRACE_SOURCE = "drawn_from"
 
@@ -238,14 +237,10 @@ class Results:
         return Results(self.layout, self.spec.of_part(part))
 
     def _analysis(self, name: str) -> Analysis:
-        from cardiuq.store.analysis_files import read_analysis
-
         self._require(name)
         return read_analysis(self.layout, name)
 
     def _drawn(self, analysis: str, file: str = "") -> Drawn:
-        from cardiuq.store.posterior_files import read_result
-
         self._require(analysis)
         return read_result(self.layout.root / file if file else self.layout.result(analysis))
 
@@ -267,9 +262,6 @@ class Results:
 
     def region_after(self, count: int) -> Region:
         """Return what the first `count` waves have not ruled out."""
-        from cardiuq.calibrate.region import Region
-        from cardiuq.calibrate.wave import Wave
-
         waves = [Wave.from_dataset(wave.emulators) for wave in self.first_waves(count)]
         return Region(self.space, self.observations, self.matching, waves)
 

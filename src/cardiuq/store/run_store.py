@@ -1,7 +1,5 @@
 """Every finished run, kept by what decides its result, so that none is done twice."""
 
-from __future__ import annotations
-
 import json
 import logging
 import math

@@ -1,7 +1,5 @@
 """The frozen study that jobs work from, so that editing the study file never disturbs one under way."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 

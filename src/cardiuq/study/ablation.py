@@ -1,8 +1,6 @@
 """Ablation plans: the same draws of the parameters, provoked under each plan and under none."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +19,11 @@ from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
 from cardiuq.tissue.outputs import ANCHORS
 from cardiuq.tissue.settings import TissueSettings
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.store.posterior_files import write_result
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.tissue.plans import compare
 
 NAME = "ablation"
 
@@ -106,8 +106,6 @@ def draft_ablation(draft: Draft) -> None:
 
 
 def design_ablation(layout: Layout) -> None:
-    from cardiuq.store.results import Results
-
     study = Study.frozen(spec := Spec.read(layout))
     section = _section(study)
     with locating(study.path, NAME):
@@ -124,11 +122,6 @@ def design_ablation(layout: Layout) -> None:
 
 
 def compare_plans(layout: Layout) -> None:
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.store.posterior_files import write_result
-    from cardiuq.store.results import Results
-    from cardiuq.tissue.plans import compare
-
     study = Study.frozen(spec := Spec.read(layout))
     tissues = {name: each.tissue(NAME).preparation for name, each in plans_of(study).items()}
     groups, summary = compare(tissues, {name: Results(layout, spec).runs(_part(name)) for name in tissues})

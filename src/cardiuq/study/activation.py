@@ -1,10 +1,8 @@
 """Activation maps: from a study's observations at its probes, or from a mesh and a table of electrodes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +16,16 @@ from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.loops import conclude
 from cardiuq.study.study import Study
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.fields.activation import check_readings, fit_activation
+lazy from cardiuq.fields.activation_summary import describe_map, in_words
+lazy from cardiuq.geometry.mesh_files import read_mesh
+lazy from cardiuq.geometry.settings import GeometrySettings
+lazy from cardiuq.geometry.surface_data import write_vtu
+lazy from cardiuq.store.netcdf import write_dataset
+lazy from cardiuq.store.posterior_files import write_result
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.study.points import check_output
 
 NAME = "activation_map"
 _COLUMNS = (*"xyz", "lat", "sd", "s2")
@@ -28,8 +33,6 @@ _COLUMNS = (*"xyz", "lat", "sd", "s2")
 
 def readings_of(study: Study) -> dict[str, dict[str, Any]]:
     """Return the arguments of `fit_activation` for each protocol. The steady beat's interval is infinite."""
-    from cardiuq.fields.activation import check_readings
-
     simulator = study.tissue(NAME)
     rows, preparation = defaultdict(list), simulator.preparation
     for name, seen in study.settings.observations.items():
@@ -66,11 +69,6 @@ def draft_activation_map(draft: Draft) -> None:
 
 
 def map_activation(layout: Layout) -> None:
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.fields.activation import fit_activation
-    from cardiuq.fields.activation_summary import describe_map, in_words
-    from cardiuq.store.posterior_files import write_result
-
     study = Study.frozen(Spec.read(layout))
     settings, groups, summaries = getattr(study.settings, NAME), {}, {}
     for name, readings in readings_of(study).items():
@@ -84,14 +82,6 @@ def map_activation(layout: Layout) -> None:
 
 def map_table(mesh_file: Path, path: Path, output: Path, unit: str | None, **keys: Any) -> str:
     """Write the map of a table with the columns x, y, z and lat, and perhaps sd and s2. Return an account."""
-    from cardiuq.fields.activation import fit_activation
-    from cardiuq.fields.activation_summary import describe_map, in_words
-    from cardiuq.geometry.mesh_files import read_mesh
-    from cardiuq.geometry.settings import GeometrySettings
-    from cardiuq.geometry.surface_data import write_vtu
-    from cardiuq.store.netcdf import write_dataset
-    from cardiuq.study.points import check_output
-
     try:
         settings = validate(MapSettings, {key: value for key, value in keys.items() if value is not None})
         unit = validate(GeometrySettings, {"mesh": str(mesh_file), "unit": unit}).unit

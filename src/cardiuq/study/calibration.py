@@ -1,11 +1,9 @@
 """Calibration of a study and of its rivals: as stages of the workflow, and as a call in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cardiuq.config.document import locating
 from cardiuq.config.observations import observations_of
@@ -24,10 +22,12 @@ from cardiuq.study.loops import CODE, Task, conclude, with_emulator
 from cardiuq.study.recorded import sources_of
 from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
-
-if TYPE_CHECKING:
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.calibration import check
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.calibrate.identify.calibration import calibrate_to_traces
+lazy from cardiuq.store.datasets import points_matrix
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
 
 CALIBRATION, PREDICTION, COMPARISON = "calibration", "prediction", "comparison"
 _CHEAP = f"{CALIBRATION}/cheap"
@@ -155,8 +155,6 @@ class Model:
         )
 
     def _cheap_runs(self, layout: Layout | None) -> Runs | None:
-        from cardiuq.store.results import Results
-
         if not self.cheap:
             return None
         if layout:
@@ -164,8 +162,6 @@ class Model:
         return concatenate(list(self.cheap.run_in_blocks(self.cheap_design(None))))
 
     def _fit_traces(self, simulator: Any, journal: Any) -> Analysis:
-        from cardiuq.calibrate.identify.calibration import calibrate_to_traces
-
         sources, seed = sources_of(self.study, simulator), self.whole.settings.seed
         return calibrate_to_traces(
             self.study.space, sources, self.settings, seed=seed, units=simulator.units, journal=journal
@@ -177,8 +173,6 @@ class Model:
         return [draft.simulator_causes(simulator), observed, self.settings.model_dump_json()]
 
     def check(self) -> None:
-        from cardiuq.calibrate.bayes.calibration import check
-
         settings, outputs = self.settings, self.study.simulator.outputs
         known = {*outputs, *(self.predicting.simulator.outputs if self.whole.settings.prediction else ())}
         with locating(self.whole.path, *self.key):
@@ -214,9 +208,6 @@ class Model:
 
 def _matched(layout: Layout, emulated: bool) -> tuple[FloatArray | None, Runs | None]:
     """Return the draws from the region, unless it is empty, and for emulators, the runs that were made."""
-    from cardiuq.store.datasets import points_matrix
-    from cardiuq.store.results import Results
-
     results = Results(layout, Spec.read(layout))
     start = None if results.nroy is None else points_matrix(results.nroy, results.space.names)
     if not emulated:

@@ -1,10 +1,8 @@
 """Populations, the hierarchical model and assimilation: the analyses of a table of cells or beats."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +15,15 @@ from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.study.loops import CODE, Task, advance_section, with_emulator
 from cardiuq.study.study import Study
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.assimilate import filters
+lazy from cardiuq.calibrate.population import hierarchy, members
+lazy from cardiuq.core.priors import Normal
+lazy from cardiuq.study.draft import Draft
 
 POPULATION, HIERARCHICAL, ASSIMILATION = "population", "hierarchical", "assimilation"
 
 
 def _population(whole: Study) -> Task:
-    from cardiuq.calibrate.population import members
-
     section, seed = whole.settings.population, whole.settings.seed
     assert section is not None
     cells = _cells_like(section.spread, seed) if section.spread else _arrays(section.cells)
@@ -45,8 +42,6 @@ def _population(whole: Study) -> Task:
 
 
 def _hierarchical(whole: Study) -> Task:
-    from cardiuq.calibrate.population import hierarchy
-
     section, seed = whole.settings.hierarchical, whole.settings.seed
     assert section is not None
     study, cells = _study(whole, HIERARCHICAL, list(section.sd)), _arrays(section.cells)
@@ -62,8 +57,6 @@ def _hierarchical(whole: Study) -> Task:
 
 
 def _assimilation(whole: Study) -> Task:
-    from cardiuq.calibrate.assimilate import filters
-
     section, seed = whole.settings.assimilation, whole.settings.seed
     assert section is not None
     study, beats = _study(whole, ASSIMILATION, list(section.sd)), _arrays(section.beats)
@@ -119,8 +112,6 @@ def _arrays(columns: Mapping[str, list[float | None]]) -> dict[str, FloatArray]:
 
 def _cells_like(spread: Spread, seed: int) -> dict[str, FloatArray]:
     """Return normally distributed cells that have exactly these means, sds and correlations."""
-    from cardiuq.core.priors import Normal
-
     names = list(spread.outputs)
     if spread.cells < 2 * len(names):
         raise InputError(

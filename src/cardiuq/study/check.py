@@ -1,12 +1,11 @@
 """What `cardiuq check` says about a study."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from cardiuq.config.variants import Variant
 from cardiuq.core.runs import OK, Runs
@@ -14,12 +13,11 @@ from cardiuq.core.signals import MISFITS
 from cardiuq.study.forward import describe_plans
 from cardiuq.study.study import Study, load_study
 from cardiuq.study.supplied import describe_import
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from cardiuq.clamp.experiment import Experiment
-    from cardiuq.tissue.refine import Refinement
+lazy from cardiuq.clamp.experiment import Experiment
+lazy from cardiuq.geometry.build import describe_geometry
+lazy from cardiuq.store.datasets import points_matrix
+lazy from cardiuq.store.netcdf import labelled
+lazy from cardiuq.tissue.refine import Refinement, refine
 
 
 def check_study(path: Path, refine: bool = False) -> str:
@@ -80,9 +78,6 @@ def _describe_recordings(tracers: Mapping[str, Experiment]) -> Iterator[str]:
 
 def numerical_error(study: Study, points: Any = None) -> xr.Dataset:
     """See `Study.numerical_error`."""
-    import xarray as xr
-
-    from cardiuq.store.netcdf import labelled
 
     found = _refine(study, points)
     runs = found.runs
@@ -105,9 +100,6 @@ def numerical_error(study: Study, points: Any = None) -> xr.Dataset:
 
 
 def _refine(study: Study, points: Any) -> Refinement:
-    from cardiuq.store.datasets import points_matrix
-    from cardiuq.tissue.refine import refine
-
     simulator = study.tissue()
     matrix = simulator.baseline[None] if points is None else points_matrix(points, study.space.names)
     with study.locating():
@@ -119,8 +111,6 @@ def _verdict(runs: Runs) -> str:
 
 
 def _describe_tissue(study: Study) -> Iterator[str]:
-    from cardiuq.geometry.build import describe_geometry
-
     simulator = study.tissue()
     yield f"The tissue is {describe_geometry(simulator.preparation.geometry)}."
     preparation = simulator.preparation

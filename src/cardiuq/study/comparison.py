@@ -1,9 +1,5 @@
 """Comparison of a study's model with its rivals, as stages of the workflow."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from cardiuq.config.document import locating
 from cardiuq.config.observations import observations_of
 from cardiuq.core.errors import InputError
@@ -13,14 +9,14 @@ from cardiuq.study.calibration import CALIBRATION, COMPARISON, PREDICTION, Model
 from cardiuq.study.loops import CODE, conclude
 from cardiuq.study.prediction import Predictor
 from cardiuq.study.study import Study
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.predict import comparison
+lazy from cardiuq.calibrate.predict.comparison import check
+lazy from cardiuq.store.posterior_files import write_result
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
 
 
 def check_section(study: Study, name: str) -> None:
-    from cardiuq.calibrate.predict.comparison import check
-
     section, prediction = getattr(study.settings, name), study.settings.prediction
     with locating(study.path, COMPARISON):
         check(section, [section.name, *section.models], validated=bool(prediction and prediction.validation))
@@ -63,10 +59,6 @@ def calibrate_rival(layout: Layout, name: str, number: str | None = None) -> Non
 
 
 def compare(layout: Layout) -> None:
-    from cardiuq.calibrate.predict import comparison
-    from cardiuq.store.posterior_files import write_result
-    from cardiuq.store.results import Results
-
     results = Results(layout, spec := Spec.read(layout))
     settings = Study.frozen(spec).settings
     with locating(Study.frozen(spec).path, COMPARISON):

@@ -1,7 +1,5 @@
 """Freezing a study: each analysis says what decides its files, and which designs and jobs it needs."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """One driver at a time in a results folder, and none while a killed driver's jobs still work there."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

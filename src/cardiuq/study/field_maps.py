@@ -1,8 +1,6 @@
 """What the study has learned of the tissue's fields and shape, as maps."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +10,14 @@ from cardiuq.store.spec import Spec
 from cardiuq.study.inputs import best_source, draws_from
 from cardiuq.study.loops import conclude
 from cardiuq.study.study import Study
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.geometry.build import as_mesh
+lazy from cardiuq.geometry.surface_data import surface_dataset
+lazy from cardiuq.store.posterior_files import write_result
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.tissue.settings import SHAPE
+lazy from cardiuq.tissue.variation import SHAPE_SD, modes_of
 
 NAME = "fields"
 _DRAWS = 500
@@ -29,14 +32,6 @@ def draft_fields(draft: Draft) -> None:
 
 def map_fields(layout: Layout) -> None:
     """A field's map is its whole factor: that of its modes, times any parameter that scales the same."""
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.geometry.build import as_mesh
-    from cardiuq.geometry.surface_data import surface_dataset
-    from cardiuq.store.posterior_files import write_result
-    from cardiuq.store.results import Results
-    from cardiuq.tissue.settings import SHAPE
-    from cardiuq.tissue.variation import SHAPE_SD, modes_of
-
     study = Study.frozen(spec := Spec.read(layout))
     results, source, tissue = (
         Results(layout, spec),

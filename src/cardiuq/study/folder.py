@@ -1,7 +1,5 @@
 """Keeping a results folder free of anything stale or damaged. No stored run is ever touched."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
@@ -141,6 +139,6 @@ def _is_whole(path: Path) -> bool:
             json.loads(path.read_bytes())
         else:
             return path.read_bytes().rstrip().endswith(b"</html>")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

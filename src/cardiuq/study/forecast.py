@@ -1,7 +1,5 @@
 """The whole plan of a study, for a dry run. Snakemake's own stops at the next wave's decision."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +13,8 @@ from cardiuq.study.plan import Plan
 from cardiuq.study.scheduling import Schedule
 from cardiuq.study.study import Study
 from cardiuq.study.tally import Tally, designed_parts, read_design
+lazy from cardiuq.core.seeds import stream
+lazy from cardiuq.store.catalogue import all_rows
 
 TIMED_RUNS = 16
 
@@ -93,9 +93,6 @@ def _tallies(plan: Plan, specs: dict[str, Spec]) -> dict[str, Tally]:
 
 def _cost_elsewhere(spec: Spec, store: RunStore) -> float | None:
     """Return a run's time from any stored runs, or for a cell model, by timing a few here."""
-    from cardiuq.core.seeds import stream
-    from cardiuq.store.catalogue import all_rows
-
     seconds = all_rows(store.catalogue())["seconds"]
     if np.isfinite(seconds).any():
         return float(np.nanmean(seconds))

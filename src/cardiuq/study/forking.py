@@ -17,6 +17,8 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
+lazy import subprocess
+lazy import tempfile
 
 ADDRESS = "CARDIUQ_JOB_SERVER"
 """The variable in which jobs find the socket, which is in a folder that only its owner can enter."""
@@ -25,9 +27,6 @@ _LONGEST_ADDRESS = 100
 
 def start(modules: list[str]) -> object:
     """Serve the jobs that this process starts, for as long as it lives and keeps the result."""
-    import subprocess
-    import tempfile
-
     folder = tempfile.mkdtemp(prefix="cardiuq-")
     if len(os.fsencode(address := f"{folder}/jobs")) > _LONGEST_ADDRESS:
         shutil.rmtree(folder)

@@ -1,13 +1,11 @@
 """Propagation and sensitivity analysis of a study: as stages of the workflow, and as calls in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +25,11 @@ from cardiuq.study import inputs
 from cardiuq.study.analyses import analyses
 from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
-
-if TYPE_CHECKING:
-    from cardiuq.sensitivity.analysis import Analysis
+lazy from cardiuq.sensitivity.analysis import Analysis
+lazy from cardiuq.sensitivity.training import Training
+lazy from cardiuq.store.analysis_files import write_analysis, write_no_analysis
+lazy from cardiuq.store.datasets import points_matrix
+lazy from cardiuq.store.results import Results
 
 PROPAGATION, SENSITIVITY = "propagation", "sensitivity"
 SECTIONS: dict[str, Any] = {PROPAGATION: PropagationSection, SENSITIVITY: SensitivitySection}
@@ -85,7 +85,6 @@ class Forward:
         """The runs of each round."""
         if self.section.rounds == 1:
             return [self._method.count(self.study.space, self.section, **self._given)]
-        from cardiuq.sensitivity.training import Training
 
         return Training(self.study.space, self.section, self._seed, **self._given).sizes
 
@@ -199,8 +198,6 @@ def describe_plans(study: Study) -> Iterator[str]:
 
 def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | None) -> Analysis:
     """Do what the workflow would, with `changes` to the section. Nothing is stored."""
-    from cardiuq.store.datasets import points_matrix
-
     before = getattr(study.settings, name)
     content = (before.model_dump(exclude_unset=True) if before else {}) | dict(changes)
     given: Any = content.get("inputs")
@@ -233,8 +230,6 @@ def in_memory(study: Study, name: str, changes: Mapping[str, Any], cores: int | 
 
 def _frozen(layout: Layout, name: str) -> tuple[Forward, Any]:
     """Return the analysis as the run under way began with it, and the results so far."""
-    from cardiuq.store.results import Results
-
     spec = Spec.read(layout)
     results, study = Results(layout, spec), Study.frozen(spec)
     forward = Forward.of(study, name)
@@ -260,8 +255,6 @@ def _design(name: str, layout: Layout, round_: str = "1") -> None:
 
 
 def _analyse(name: str, layout: Layout) -> None:
-    from cardiuq.store.analysis_files import write_analysis, write_no_analysis
-
     with locating(Study.frozen(Spec.read(layout)).path):
         forward, results = _frozen(layout, name)
         parts = {part: results.runs(part) for part in results.spec.parts_of(name)}

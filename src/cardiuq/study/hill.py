@@ -1,7 +1,5 @@
 """Hill curves fitted to a table of doses and blocks, as samples that a drug's parameters can take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize

@@ -1,10 +1,8 @@
 """Given draws of the parameters: a history-matched region, a posterior or a table."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +15,7 @@ from cardiuq.core.errors import InputError, suggest
 from cardiuq.core.seeds import stream
 from cardiuq.core.space import ParameterSpace
 from cardiuq.external.columns import read_columns
-
-if TYPE_CHECKING:
-    from cardiuq.store.results import Results
+lazy from cardiuq.store.results import Results, open_results
 
 NAME = "propagation"
 USUAL_DRAWS = 10_000
@@ -180,8 +176,6 @@ def _stand_in(column: FloatArray) -> dict[str, Any]:
 
 
 def _finished_match(folder: Path) -> Results:
-    from cardiuq.store.results import open_results
-
     results = open_results(folder)
     if results.nroy is None:
         raise InputError(f"{folder}: Its region is empty, so there is nothing to propagate.")

@@ -5,8 +5,6 @@ jobs: each takes up the journal of the one before, and stops as soon as it asks 
 run. Those become a design like any other, so that they are shared among jobs and kept in the run store.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+lazy import xarray as xr
 
 from cardiuq.calibrate.bayes.settings import EmulatorSettings, emulator_settings
 from cardiuq.config.document import LocatedError, locating
@@ -26,11 +25,17 @@ from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Loop, Spec
 from cardiuq.study.study import Study
 from cardiuq.study.tally import read_design, write_design
+lazy from cardiuq.store.netcdf import read_dataset, write_dataset
+lazy from cardiuq.store.posterior_files import write_result
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.analyses import analyses
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.study.driver import DriverRecord
+lazy from cardiuq.study.simulation import Job
 
 if TYPE_CHECKING:
     from cardiuq.calibrate.bayes.driver import Journal
     from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.study.draft import Draft
 
 CODE = ("design", "gp", "emulate", "calibrate")
 SAVE_EVERY_S, TELL_EVERY_S = 2.0, 30.0
@@ -122,12 +127,7 @@ class Task:
 
     def advance(self, layout: Layout, number: str | None = None) -> Analysis | None:
         """Design the batch of this number. With none, finish, and write and return the result."""
-        import xarray as xr
-
         from cardiuq.calibrate.bayes.driver import Journal
-        from cardiuq.store.netcdf import read_dataset, write_dataset
-        from cardiuq.store.posterior_files import write_result
-        from cardiuq.store.results import Results
 
         spec, names = Spec.read(layout), self.study.space.names
         parts = [layout.round(self.folder, each) for each in range(1, int(number or len(self.batches) + 1))]
@@ -186,9 +186,6 @@ def _run(study: Study, points: FloatArray, cores: int | None) -> Runs:
 
 def _direct(layout: Layout, simulator: str | None) -> Callable[[FloatArray], Runs]:
     """Run in this job. The run store would take longer over so many small batches than the runs do."""
-    from cardiuq.study.driver import DriverRecord
-    from cardiuq.study.simulation import Job
-
     job, record = Job(layout, simulator=simulator), DriverRecord.read(layout)
     job.simulator  # noqa: B018  (building it checks that the model is as it was)
     if not job.study.settings.kind().thread_safe:
@@ -233,14 +230,10 @@ class Checkpoint:
         return self.layout.root / self.folder / "checkpoint.nc"
 
     def read(self) -> Any:
-        from cardiuq.store.netcdf import read_dataset
-
         saved = read_dataset(self._path) if self._path.exists() else None
         return saved if saved is not None and saved.attrs["basis"] == self.basis else None
 
     def save(self, journal: Journal) -> None:
-        from cardiuq.store.netcdf import write_dataset
-
         if (start := time.monotonic()) < self._save_at:
             return
         write_dataset(self._path, journal.dataset().assign_attrs(basis=self.basis))
@@ -263,8 +256,6 @@ def _runs_so_far(states: Mapping[str, Mapping[str, Any]]) -> int:
 
 
 def conclude(layout: Layout, name: str, summary: dict[str, Any]) -> None:
-    from cardiuq.study.analyses import analyses
-
     write_json(layout.summary_of(name), summary)
     print(analyses()[name].describe(summary))
 

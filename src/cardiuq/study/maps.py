@@ -1,7 +1,5 @@
 """Maps and frames of one tissue run: for the report, the command line and Python."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path

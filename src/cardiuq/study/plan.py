@@ -1,7 +1,5 @@
 """What the Snakefile needs to know of a study: its files and what makes each stale."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path

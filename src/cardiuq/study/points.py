@@ -1,7 +1,5 @@
 """The commands that take a table of points and write a file of results."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from collections import Counter

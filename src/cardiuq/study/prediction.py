@@ -1,10 +1,8 @@
 """Prediction from a posterior: as stages of the workflow, and as a call in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +18,13 @@ from cardiuq.study.calibration import CALIBRATION, PREDICTION, Model, models_of
 from cardiuq.study.loops import conclude, is_costly
 from cardiuq.study.study import Study
 from cardiuq.study.tally import write_design
-
-if TYPE_CHECKING:
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.calibrate.predict.decisions import ANY_FAILURE
+lazy from cardiuq.calibrate.predict.prediction import analyse, check, prediction_points
+lazy from cardiuq.cell.experiment import FAILURES
+lazy from cardiuq.store.posterior_files import read_result, write_result
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
 
 COSTLY_PREDICTION_RUNS = 150
 NUMERICAL_RUNS = {"cell": 16, "clamp": 16, "tissue": 1}
@@ -56,8 +57,6 @@ class Predictor:
         return min(draws, self.section.runs or (COSTLY_PREDICTION_RUNS if is_costly(self.study) else draws))
 
     def check(self) -> None:
-        from cardiuq.calibrate.predict.prediction import check
-
         outputs, kind = self.study.simulator.outputs, self.study.settings.simulator.kind
         with locating(self.study.path, PREDICTION, "validation"):
             validation = observations_of(self.section.validation)
@@ -79,13 +78,9 @@ class Predictor:
                 _check_statuses(self.section)
 
     def design(self, calibration: Analysis) -> FloatArray:
-        from cardiuq.calibrate.predict.prediction import prediction_points
-
         return prediction_points(calibration, self.study.space, self.study.settings.seed)[: self.runs]
 
     def analyse(self, calibration: Analysis, runs: Runs) -> Analysis:
-        from cardiuq.calibrate.predict.prediction import analyse
-
         with locating(self.study.path, PREDICTION):
             return analyse(
                 calibration,
@@ -133,9 +128,6 @@ class Predictor:
 
 def _check_statuses(section: PredictionSection) -> None:
     """A misspelt status would have a probability of zero."""
-    from cardiuq.calibrate.predict.decisions import ANY_FAILURE
-    from cardiuq.cell.experiment import FAILURES
-
     known = [ANY_FAILURE, *FAILURES]
     for name, event in section.events.items():
         for status in sorted(set(event.status) - set(known)):
@@ -167,17 +159,12 @@ def draft_prediction(draft: Draft) -> None:
 
 
 def design_prediction(layout: Layout, name: str | None = None) -> None:
-    from cardiuq.store.posterior_files import read_result
-
     predictor = Predictor(Model.frozen(layout, name))
     points = predictor.design(read_result(layout.root / layout.posterior_name(name)))
     write_design(layout.design(layout.prediction_part(name)), predictor.study.space.names, points)
 
 
 def predict(layout: Layout, name: str | None = None) -> None:
-    from cardiuq.store.posterior_files import read_result, write_result
-    from cardiuq.store.results import Results
-
     runs = Results(layout, Spec.read(layout)).runs(layout.prediction_part(name))
     calibration = read_result(layout.root / layout.posterior_name(name))
     analysis = Predictor(Model.frozen(layout, name)).analyse(calibration, runs)

@@ -10,6 +10,8 @@ from cardiuq.study.analyses import analyses
 from cardiuq.study.driver import Driver
 from cardiuq.study.folder import remove
 from cardiuq.study.tally import designed_parts, read_design
+lazy from cardiuq.external.command import failure_name
+lazy from cardiuq.store.results import Results
 
 
 def prune_store(layout: Layout, dry_run: bool) -> str:
@@ -53,9 +55,6 @@ def _used(layout: Layout, spec: Spec) -> set[Path]:
 
 def _unused_failures(layout: Layout, spec: Spec) -> list[Path]:
     """Return the kept folders of a program's failed runs that are in none of the study's designs."""
-    from cardiuq.external.command import failure_name
-    from cardiuq.store.results import Results
-
     kept = set(layout.failed_runs("").glob("*/*"))
     for part in designed_parts(layout, spec):
         if kept and layout.runs(part).exists():
@@ -64,5 +63,5 @@ def _unused_failures(layout: Layout, spec: Spec) -> list[Path]:
                 layout.failed_runs(spec.of_part(part).fingerprint),
             )
             failed = runs.take(~runs.ok)
-            kept -= {folder / name for name in map(failure_name, failed.status, failed.points)}
+            kept -= {folder / name for name in map(failure_name, failed.status, failed.points, strict=True)}
     return sorted(kept)

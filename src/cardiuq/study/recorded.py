@@ -1,29 +1,25 @@
 """Identifiability and protocol design, and the recordings that they and calibration fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cardiuq.config.document import locating
 from cardiuq.config.observations import observations_of
 from cardiuq.core.errors import InputError
 from cardiuq.study.loops import CODE, Task, advance_section, is_costly
 from cardiuq.study.study import Study
-
-if TYPE_CHECKING:
-    from cardiuq.calibrate.bayes.result import Analysis
-    from cardiuq.calibrate.identify.data import Source
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.bayes.result import Analysis
+lazy from cardiuq.calibrate.identify.analysis import sets_of
+lazy from cardiuq.calibrate.identify.data import OBSERVATIONS, Scalars, Source
+lazy from cardiuq.calibrate.identify.design import design, plan_of
+lazy from cardiuq.study.draft import Draft
 
 IDENTIFIABILITY, PROTOCOL_DESIGN = "identifiability", "protocol_design"
 
 
 def sources_of(study: Study, simulator: Any = None) -> dict[str, Source]:
     """Return every recording by its protocol's name, and any observations as one more."""
-    from cardiuq.calibrate.identify.data import OBSERVATIONS, Scalars, Source
-
     _require_determinism(study)
     tracers = getattr(study.simulator, "tracers", {})
     sources = {name: Source(each, each.recorded) for name, each in tracers.items() if each.recorded}
@@ -45,7 +41,7 @@ def _require_determinism(study: Study) -> None:
 
 
 def _identifiability(study: Study) -> Task:
-    from cardiuq.calibrate.identify.analysis import identify, sets_of
+    from cardiuq.calibrate.identify.analysis import identify
 
     settings, seed = study.settings.identifiability, study.settings.seed
     assert settings is not None
@@ -60,8 +56,6 @@ def _identifiability(study: Study) -> Task:
 
 
 def _protocol_design(study: Study) -> Task:
-    from cardiuq.calibrate.identify.design import design, plan_of
-
     settings, seed = study.settings.protocol_design, study.settings.seed
     assert settings is not None
     tracers, is_clamp = getattr(study.simulator, "tracers", {}), study.settings.simulator.kind == "clamp"

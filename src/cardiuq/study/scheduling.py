@@ -1,7 +1,5 @@
 """What the rules ask of the machine or cluster that runs them."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """The stages that run the simulator, through the run store."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +19,9 @@ from cardiuq.study.batches import calls, owners
 from cardiuq.study.driver import DriverRecord
 from cardiuq.study.study import Study
 from cardiuq.study.tally import Tally, read_design
+lazy from cardiuq.store.datasets import runs_to_dataset
+lazy from cardiuq.store.netcdf import write_dataset
+lazy from cardiuq.study.supplied import imported_runs, returned_runs
 
 
 class Job:
@@ -89,10 +90,6 @@ def simulate(layout: Layout, part: str, batch: str) -> None:
 
 def collect(layout: Layout, part: str) -> None:
     """Gather a design's runs from the store into one file. Any that the store has lost are redone."""
-    from cardiuq.store.datasets import runs_to_dataset
-    from cardiuq.store.netcdf import write_dataset
-    from cardiuq.study.supplied import imported_runs, returned_runs
-
     job, points = Job(layout, part), read_design(layout, part)
     imported = [imported_runs(job.spec)] if job.spec.imported and part == layout.part(1) else []
     fresh = []

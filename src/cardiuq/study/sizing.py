@@ -1,7 +1,5 @@
 """How many jobs a design gets, and the time and memory that each asks of a cluster."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

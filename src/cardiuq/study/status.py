@@ -10,6 +10,7 @@ from cardiuq.study.analyses import analyses, parts_due
 from cardiuq.study.driver import DriverRecord, is_held
 from cardiuq.study.sizing import duration, job_count
 from cardiuq.study.tally import Tally
+lazy from cardiuq.store.run_store import RunStore
 
 
 def summarise(layout: Layout) -> None:
@@ -57,7 +58,6 @@ def describe_progress(layout: Layout) -> str:
 def _tally(layout: Layout, spec: Spec, part: str) -> Tally:
     if layout.runs(part).exists() and (tally := Tally.read(layout.tally(part))):
         return tally
-    from cardiuq.store.run_store import RunStore
 
     return Tally.of_part(RunStore.of(layout.store, spec.of_part(part)), layout, part)
 

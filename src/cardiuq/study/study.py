@@ -1,7 +1,5 @@
 """A study: its settings, and the simulator that they describe."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,7 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
+
+lazy import xarray as xr
 
 from cardiuq.config.document import locating
 from cardiuq.config.kinds import StudySimulator
@@ -23,15 +23,19 @@ from cardiuq.core.space import ParameterSpace
 from cardiuq.study.analyses import analyses
 from cardiuq.study.bundle import find_study
 from cardiuq.study.inputs import complete_parameters
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from cardiuq.calibrate.bayes.result import Analysis as Drawn
-    from cardiuq.calibrate.history_match import HistoryMatch
-    from cardiuq.sensitivity.analysis import Analysis
-    from cardiuq.store.spec import Spec
-    from cardiuq.tissue.simulator import TissueSimulator
+lazy from cardiuq.calibrate.bayes.result import Analysis as Drawn
+lazy from cardiuq.calibrate.history_match import HistoryMatch
+lazy from cardiuq.sensitivity.analysis import Analysis
+lazy from cardiuq.store.datasets import points_matrix, runs_to_dataset
+lazy from cardiuq.store.spec import Spec
+lazy from cardiuq.study import forward, matching, recorded
+lazy from cardiuq.study.calibration import calibrate_in_memory
+lazy from cardiuq.study.cells import task_of
+lazy from cardiuq.study.check import numerical_error
+lazy from cardiuq.study.maps import maps_of
+lazy from cardiuq.study.prediction import predict_in_memory
+lazy from cardiuq.study.synthetic import complete_synthetic
+lazy from cardiuq.tissue.simulator import TissueSimulator
 
 LARGEST_BLOCK = 4096
 SMALLEST_SHARED_BLOCK = 32
@@ -137,8 +141,6 @@ class Study:
         Columns are matched to parameters by name, and others are ignored. A mapping of arrays or a Dataset
         serves too. The result has a variable over `run` for each parameter and output, and `status`.
         """
-        from cardiuq.store.datasets import points_matrix, runs_to_dataset
-
         matrix = self.simulator.baseline[None] if points is None else points_matrix(points, self.space.names)
         return runs_to_dataset(concatenate(list(self.run_in_blocks(matrix, cores))))
 
@@ -146,8 +148,6 @@ class Study:
         self, point: Any = None, *, protocol: str | None = None, every_ms: float | None = None
     ) -> xr.Dataset:
         """Return one tissue run's maps and frames. `point` maps names to values, or is the baseline."""
-        from cardiuq.study.maps import maps_of
-
         return maps_of(self, point, protocol, every_ms)
 
     def numerical_error(self, points: Any = None) -> xr.Dataset:
@@ -155,8 +155,6 @@ class Study:
 
         The result has `value`, `dx_error`, `dt_error` and their summed size `error`, over `run` and `output`.
         """
-        from cardiuq.study.check import numerical_error
-
         return numerical_error(self, points)
 
     def propagate(self, *, cores: int | None = None, **settings: Any) -> Analysis:
@@ -164,32 +162,22 @@ class Study:
 
         `inputs` may also be a DataFrame, Dataset or mapping of arrays, with a column for each parameter.
         """
-        from cardiuq.study.forward import in_memory
-
-        return in_memory(self, "propagation", settings, cores)
+        return forward.in_memory(self, "propagation", settings, cores)
 
     def sensitivity(self, *, cores: int | None = None, **settings: Any) -> Analysis:
         """Do the study's `sensitivity` in memory, with any of its keys changed, as in `emulator="pce"`."""
-        from cardiuq.study.forward import in_memory
-
-        return in_memory(self, "sensitivity", settings, cores)
+        return forward.in_memory(self, "sensitivity", settings, cores)
 
     def history_match(self, *, cores: int | None = None, **settings: Any) -> HistoryMatch:
         """Do the study's `history_matching` in memory, with any of its keys changed."""
-        from cardiuq.study.matching import in_memory
-
-        return in_memory(self, settings, cores)
+        return matching.in_memory(self, settings, cores)
 
     def calibrate(self, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `calibration` in memory, from the prior, with any of its keys changed."""
-        from cardiuq.study.calibration import calibrate_in_memory
-
         return calibrate_in_memory(self, settings, cores)
 
     def predict(self, calibration: Drawn, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `prediction` in memory, from `calibrate` or from `Results.calibration`."""
-        from cardiuq.study.prediction import predict_in_memory
-
         return predict_in_memory(self, calibration, settings, cores)
 
     def population(self, *, cores: int | None = None, **settings: Any) -> Drawn:
@@ -205,20 +193,14 @@ class Study:
         return self._of_cells("assimilation", settings, cores)
 
     def _of_cells(self, name: str, changes: Mapping[str, Any], cores: int | None) -> Drawn:
-        from cardiuq.study.cells import task_of
-
         return task_of(self.with_section(name, changes), name).in_memory(cores)
 
     def identifiability(self, *, cores: int | None = None, **settings: Any) -> Drawn:
         """Do the study's `identifiability` in memory, with any of its keys changed."""
-        from cardiuq.study import recorded
-
         return recorded.in_memory(self, recorded.IDENTIFIABILITY, settings, cores)
 
     def protocol_design(self, **settings: Any) -> Drawn:
         """Do the study's `protocol_design` in memory, with any of its keys changed."""
-        from cardiuq.study import recorded
-
         return recorded.in_memory(self, recorded.PROTOCOL_DESIGN, settings, 1)
 
     def run_in_blocks(self, points: FloatArray, cores: int | None = None) -> Iterator[Runs]:
@@ -255,8 +237,6 @@ class Study:
 def _complete(content: dict[str, Any], path: Path) -> None:
     complete_parameters(content, path.parent)
     if "synthetic" in content:
-        from cardiuq.study.synthetic import complete_synthetic
-
         complete_synthetic(content, path)
 
 

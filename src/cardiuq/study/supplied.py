@@ -3,8 +3,6 @@
 They never enter the run store. The user's files are their only source, so that editing one cannot go unseen.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +21,8 @@ from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.study import Study
 from cardiuq.study.tally import designed_parts, read_design
+lazy from cardiuq.calibrate.designs import first_design
+lazy from cardiuq.store.results import Results
 
 
 def describe_import(study: Study) -> dict[str, Any] | None:
@@ -63,8 +63,6 @@ def edited_parts(layout: Layout, spec: Spec) -> Iterator[str]:
         own = spec.of_part(part)
         taken_in = own.is_offline and layout.runs(part).exists() and len(read_design(layout, part))
         if taken_in and (now := _exchange(layout, own, part).returned()):
-            from cardiuq.store.results import Results
-
             used = Results(layout, own).runs(part).take(slice(-len(now), None))
             if not np.array_equal(now.values, used.values, equal_nan=True) or any(now.status != used.status):
                 yield part
@@ -92,8 +90,6 @@ def _frozen_import(spec: Spec) -> ImportedRuns:
 
 
 def _gaps(study: Study, imported: ImportedRuns) -> FloatArray:
-    from cardiuq.calibrate.designs import first_design
-
     settings = study.settings
     assert settings.history_matching
     design = first_design(study.space, settings.history_matching, settings.seed)

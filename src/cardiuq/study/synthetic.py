@@ -1,7 +1,5 @@
 """Observations simulated from a truth, so that a study can be tried where the answer is known."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,20 +1,20 @@
 """Counting a design's stored runs, and what they cost."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import netCDF4
+lazy import numpy as np
+lazy import xarray as xr
 
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json, write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
-
-if TYPE_CHECKING:
-    from cardiuq.core.arrays import FloatArray
-    from cardiuq.store.run_store import RunStore
+lazy from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.store.netcdf import write_dataset
+lazy from cardiuq.store.run_store import RunStore
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,6 @@ def designed_parts(layout: Layout, spec: Spec) -> list[str]:
 
 
 def write_design(path: Path, names: Sequence[str], points: FloatArray) -> None:
-    import numpy as np
-    import xarray as xr
-
-    from cardiuq.store.netcdf import write_dataset
 
     parameters = {"parameter": np.array(names, dtype=str)}
     write_dataset(path, xr.Dataset({"point": (("run", "parameter"), points)}, parameters))
@@ -78,8 +74,6 @@ def write_design(path: Path, names: Sequence[str], points: FloatArray) -> None:
 
 def read_design(layout: Layout, part: str) -> FloatArray:
     """Read without xarray, which would take a simulating job longer to import than all else that it needs."""
-    import netCDF4
-
     with netCDF4.Dataset(layout.design(part)) as file:
         file.set_auto_mask(False)
         return file["point"][:]

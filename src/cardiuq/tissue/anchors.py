@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+lazy from scipy.spatial.distance import cdist
 
 from cardiuq.core.arrays import FloatArray, IntArray
 from cardiuq.tissue import waves
@@ -20,8 +21,6 @@ def anchors(
     core_mm: float,
 ) -> list[int]:
     """Return a node of each anchor that holds at a third of the moments in `phases`, the steadiest first."""
-    from scipy.spatial.distance import cdist
-
     edges, labels = rims
     # A wave that passes a rim touches it twice, and one that circles it once.
     fronts = [np.bincount(labels, phase[edges].sum(axis=1) == 1) % 2 for phase in phases]

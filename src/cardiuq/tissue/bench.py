@@ -1,7 +1,5 @@
 """One protocol at one point: setting up its tissue, and turning its runs into outputs."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Saving a long run as it goes, one file for each rank."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 import zipfile
@@ -47,7 +45,7 @@ class Saver:
             try:
                 with np.load(self._path(step), allow_pickle=False) as file:
                     arrays = dict(file)
-            except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+            except OSError, ValueError, EOFError, zipfile.BadZipFile:
                 arrays = None
             if all(self.ranks.each(arrays is not None)):
                 return arrays

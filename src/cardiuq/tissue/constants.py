@@ -1,7 +1,5 @@
 """What the settings and parameters make of a model's constants and of the diffusivities, node by node."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,21 +1,17 @@
 """Where the monodomain equation is solved, and how well that place conducts."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.errors import InputError
-
-if TYPE_CHECKING:
-    from cardiuq.tissue.stencil import Lattice
-    from cardiuq.tissue.surface import Triangulation
+lazy from cardiuq.tissue.stencil import Lattice
+lazy from cardiuq.tissue.surface import Triangulation
 
 Values = float | FloatArray
 """One number for the whole domain, or one for each node."""
@@ -97,8 +93,6 @@ class Grid:
 
     @cached_property
     def discretisation(self) -> Lattice:
-        from cardiuq.tissue.stencil import Lattice
-
         return Lattice(self)
 
 
@@ -115,8 +109,6 @@ class Surface:
 
     @cached_property
     def discretisation(self) -> Triangulation:
-        from cardiuq.tissue.surface import Triangulation
-
         return Triangulation(self)
 
 

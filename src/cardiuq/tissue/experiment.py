@@ -1,7 +1,5 @@
 """Taking tissue through one protocol. Every rank makes the same calls, and rank 0 has the results."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -5,8 +5,6 @@
 Lanes are combined only to say whether a block is near a front, and whether it crossed a threshold.
 """
 
-from __future__ import annotations
-
 import math
 import platform
 from collections.abc import Callable, Mapping, Sequence

@@ -4,8 +4,6 @@ Requests go to rank 0 on standard input, and answers come back on standard outpu
 When this process ends, however it does, the pipe closes and the ranks end too.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
@@ -108,7 +106,7 @@ def _shared_cache() -> dict[str, str]:
 def _end(process: subprocess.Popen[str], said: IO[str]) -> None:
     try:
         process.communicate(timeout=_PATIENCE_S)
-    except (subprocess.TimeoutExpired, OSError, ValueError):
+    except subprocess.TimeoutExpired, OSError, ValueError:
         process.terminate()
         process.wait()
     said.close()

@@ -4,8 +4,6 @@ The places are cut into stripes, which are dealt to the ranks in turn, so that a
 Blocks, and all that is computed for them, are the same however they are dealt.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise

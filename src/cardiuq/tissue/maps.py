@@ -1,7 +1,5 @@
 """Maps of activation and repolarisation, and frames of the voltage, as one netCDF file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path

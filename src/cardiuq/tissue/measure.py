@@ -1,7 +1,5 @@
 """The outputs of one run of tissue, each with the reason if it is missing."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A cell model compiled for tissue."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """The names and units of what tissue can measure, and how far a run must go for each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum

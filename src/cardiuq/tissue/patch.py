@@ -1,7 +1,5 @@
 """The state of one rank's nodes, and the calls that advance it."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The probability of sustained re-entry under each ablation plan, and where the re-entries anchor."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy.stats import binomtest
+lazy from scipy.spatial import KDTree
 
 from cardiuq.core.arrays import FloatArray
 from cardiuq.core.runs import Runs
@@ -80,8 +79,6 @@ def _sustained(runs: Runs) -> FloatArray:
 
 def _anchored(tissue: Preparation, runs: Runs) -> FloatArray:
     """Return the share of draws with an anchor near each node, or NaN where it does not conduct."""
-    from scipy.spatial import KDTree
-
     (edges, labels), counts = tissue.rims, np.zeros(tissue.geometry.n_nodes)
     for anchors in _columns(runs, *ANCHORS):
         near = np.zeros(len(counts), dtype=bool)

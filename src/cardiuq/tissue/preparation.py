@@ -1,7 +1,5 @@
 """The piece of tissue that a study describes: its conducting nodes, regions, probes and electrodes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from copy import copy

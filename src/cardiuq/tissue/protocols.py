@@ -1,7 +1,5 @@
 """When and where a protocol stimulates, and the voltages that count as activation and recovery."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The ranks that share a domain."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -11,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from mpi4py import MPI
 
 from cardiuq.core.errors import InputError, explain
 from cardiuq.tissue.layout import Border
@@ -22,7 +21,6 @@ def world(expected: int) -> Iterator[Any]:
     if expected == 1:
         yield None
         return
-    from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
     if comm.size != expected:

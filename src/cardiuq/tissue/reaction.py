@@ -5,8 +5,6 @@ their present values to the currents. That is second order, for one evaluation o
 Gates move first, and their present values are interpolated; those of the other states are extrapolated.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a run keeps: crossings of two levels, and samples of the voltage."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass

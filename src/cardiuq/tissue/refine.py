@@ -1,7 +1,5 @@
 """The numerical error of each output, from runs with half the spacing and half the time step."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

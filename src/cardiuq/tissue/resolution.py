@@ -1,7 +1,5 @@
 """Whether a spacing can carry a front, found by running short cables of a typical node."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A compiled membrane on a layout, with given steps: stimulating it, advancing it and reading it."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -5,8 +5,6 @@ them all while it is in the cache. Near another rank's stripe the later steps mu
 taken one at a time after the sweep. Every order gives the same numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

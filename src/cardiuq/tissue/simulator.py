@@ -1,7 +1,5 @@
 """The `tissue` simulator: a model, a geometry, protocols and parameters, checked against each other."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +31,7 @@ from cardiuq.tissue.protocols import Plan, Thresholds
 from cardiuq.tissue.settings import ONLY_HOW, TissueProtocol, TissueSettings, TissueTarget
 from cardiuq.tissue.solver import SOLVER_VERSION
 from cardiuq.tissue.variation import sources_of
+lazy from cardiuq.tissue.maps import write_maps
 
 # Raise this whenever a change to geometries or protocols alters results: stored runs are keyed by it.
 PROTOCOLS_VERSION = 1
@@ -181,7 +180,6 @@ class TissueSimulator:
             return self._measure(point, setting, **arguments)
         if task == "resolution":
             return next(iter(self.benches.values())).resolution(point, setting)
-        from cardiuq.tissue.maps import write_maps
 
         write_maps(
             self.benches, self.catalogue, dict(zip(self.parameters, point, strict=True)), setting, **arguments

@@ -1,7 +1,5 @@
 """The monodomain equation, dV/dt = div(D grad V) + the cell model's own rate, in one piece of tissue."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -6,8 +6,6 @@ two diagonals of a face, the one nearer the fibre carries the mixed derivative. 
 negative while Dxx and Dyy are at least |Dxy|.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import reduce

@@ -5,8 +5,6 @@ second order for any a, and stable while dt times the fastest rate of decay is b
 take any step that forward Euler can; with room to spare, a larger a is more accurate.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 The operator is symmetric and cannot amplify, whatever the shape of the triangles.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse

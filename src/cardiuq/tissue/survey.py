@@ -1,11 +1,10 @@
 """What one beat of a single cell, solved by the cell engine, shows about how to step a model in tissue."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+lazy from scipy.sparse.csgraph import connected_components
 
 from cardiuq.cell.curves import Curves
 from cardiuq.cell.solver import Solver
@@ -66,8 +65,6 @@ def group_states(
     states: Sequence[Node], rates: Sequence[Node], beat: Survey, longest_ms: float
 ) -> tuple[list[Group], FloatArray]:
     """Return the groups of the states after the first, and the slowest rate of relaxation of each state."""
-    from scipy.sparse.csgraph import connected_components  # A cached kernel does not need SciPy.
-
     n, inputs = len(states), beat.inputs(states)
     slopes = {(i, j): slope for (i, j), slope in jacobian(rates, states).items() if i and j}
     sizes = {

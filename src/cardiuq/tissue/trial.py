@@ -1,7 +1,5 @@
 """Small trial runs with a tissue's own compiled step, and the proof of its steps against the cell engine."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 

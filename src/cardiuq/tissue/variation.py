@@ -1,7 +1,5 @@
 """A geometry that carries, as its data, the modes of each uncertain field and of its own uncertain shape."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +17,9 @@ from cardiuq.geometry.mesh import Mesh
 from cardiuq.geometry.regions import atrial_coordinates, node_field
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.settings import SHAPE, TissueSettings
+lazy from cardiuq.fields.expansion import KarhunenLoeve, standardised
+lazy from cardiuq.fields.shapes import ShapeModel
+lazy from cardiuq.geometry.atrium import generated_atrium
 
 SHAPE_SD = "sd of shape"
 _FIRST_OF_POPULATION = 10**9 + 1
@@ -93,14 +94,10 @@ def _build(settings: TissueSettings, folder: Path) -> tuple[Geometry, dict[str, 
 def _field(geometry: Geometry, field: VariationSettings) -> dict[str, Any]:
     mesh, patterns = as_mesh(geometry), np.empty((geometry.n_nodes, len(field.patterns)))
     for index, name in enumerate(field.patterns):
-        from cardiuq.fields.expansion import standardised
-
         with under("patterns", name):
             patterns[:, index] = standardised(mesh, node_field(geometry, FieldSettings(data=name)))
 
     def make() -> dict[str, Any]:
-        from cardiuq.fields.expansion import KarhunenLoeve
-
         basis = KarhunenLoeve.of(
             mesh, field.length, field.modes, smoothness=field.smoothness, orthogonal_to=patterns
         )
@@ -114,8 +111,6 @@ def _shape(geometry: Geometry, shape: ShapeSettings, folder: Path, sources: list
     uac, mesh = atrial_coordinates(geometry), as_mesh(geometry)
 
     def make() -> dict[str, Any]:
-        from cardiuq.fields.shapes import ShapeModel
-
         return vars(
             ShapeModel.of(_population(shape, folder), mesh).posterior(shape.sd, shape.length, shape.modes)
         )
@@ -125,8 +120,6 @@ def _shape(geometry: Geometry, shape: ShapeSettings, folder: Path, sources: list
 
 
 def _population(shape: ShapeSettings, folder: Path) -> list[Mesh]:
-    from cardiuq.geometry.atrium import generated_atrium
-
     if isinstance(shape.population, int):
         return [generated_atrium(_FIRST_OF_POPULATION + index) for index in range(shape.population)]
     meshes = []

@@ -4,6 +4,7 @@ Times are (n_nodes, n_beats), padded with NaN; column k is a node's own k-th act
 """
 
 import numpy as np
+lazy from scipy.cluster.hierarchy import fclusterdata
 
 from cardiuq.cell.pacing import JUDGED_BEATS
 from cardiuq.core.arrays import FloatArray, IntArray
@@ -54,8 +55,6 @@ def cores(places_mm: FloatArray, within_mm: float) -> IntArray:
 
     Along a line of block the three phases touch, and nodes a step apart in time would make false pairs.
     """
-    from scipy.cluster.hierarchy import fclusterdata
-
     if len(places_mm) < 2:
         return np.arange(len(places_mm))
     groups = fclusterdata(places_mm, within_mm, "distance")

@@ -1,12 +1,11 @@
 """One beat of the ensemble Kalman filter, and of the particle filter, in the priors' normal scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from cardiuq.calibrate.bayes import kalman
 from cardiuq.calibrate.bayes.discrepancy import Terms
@@ -135,8 +134,6 @@ def _renewed(beat: Beat, before: Ensemble, n_states: int, rng: np.random.Generat
 
     A state that is not corrected comes from the old particle whose parameters are nearest.
     """
-    from scipy.spatial import KDTree
-
     (n, d), m = before.scores.shape, len(beat.observed)
     joint = np.column_stack([before.scores, before.states]) if beat.corrected else before.scores
     centre, scale = joint.mean(axis=0), joint.std(axis=0) + 1e-300

@@ -1,7 +1,5 @@
 """From a model and beat-by-beat measurements to what is known of the parameters after each beat."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

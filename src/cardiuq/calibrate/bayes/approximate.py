@@ -1,7 +1,5 @@
 """Approximate Bayesian computation: keep the points whose simulated measurements lie near the real ones."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """From a model, priors and observations to draws, by the method that the settings name."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

@@ -1,11 +1,10 @@
 """Whether chains have converged (Vehtari et al. 2021), by ArviZ's own estimators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+lazy from arviz_stats.base import array_stats
 
 from cardiuq.core.arrays import FloatArray
 
@@ -20,8 +19,6 @@ class Diagnostics(NamedTuple):
     @classmethod
     def of(cls, draws: FloatArray) -> Diagnostics:
         """`draws` is (n_chains, n_draws, n_variables)."""
-        from arviz_stats.base import array_stats
-
         draws = np.moveaxis(draws, 2, 0)
         with np.errstate(all="ignore"):
             return cls(

@@ -5,8 +5,6 @@
 delta is integrated out of the likelihood, where it adds its covariance to the measurements'.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The loop that runs every iterative method, and the record from which a killed run resumes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

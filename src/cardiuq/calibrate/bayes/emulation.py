@@ -4,8 +4,6 @@ Each round fits them to the runs nearest the last round's draws, samples the pos
 simulates some of those draws. The new runs test the emulators before they join the training runs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy from scipy.spatial import KDTree
 
 from cardiuq.calibrate.bayes.driver import Journal, State, drive, once
 from cardiuq.calibrate.bayes.forward import Direct, Forward, values_of
@@ -100,8 +99,6 @@ class Emulated:
 
 
 def _nearest(x: FloatArray, others: FloatArray) -> FloatArray:
-    from scipy.spatial import KDTree
-
     return KDTree(others).query(x, k=[min(5, len(others))])[0][:, 0]
 
 

@@ -1,7 +1,5 @@
 """The outputs at some of the draws: how well they meet the observations, and all that prediction needs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What turns points into something to compare: a simulator, a function, or a ready log likelihood."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol

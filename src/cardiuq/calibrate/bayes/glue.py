@@ -1,7 +1,5 @@
 """Generalised likelihood uncertainty estimation (Beven and Binley 1992): prior runs, weighed informally."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ A posterior that fixes a few combinations of many parameters is a thin, curved s
 straightens it by taking its narrow coordinates as quadratics in its wide ones.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

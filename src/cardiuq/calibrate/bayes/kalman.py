@@ -4,8 +4,6 @@ Members live in the prior's normal scores, so they keep within its bounds. Both 
 outputs are linear in those scores, and are otherwise Gaussian approximations.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -11,8 +11,6 @@
 The last two are accepted by the ratio of the true density to the polynomial's, so they are exact too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

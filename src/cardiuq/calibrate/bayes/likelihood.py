@@ -6,13 +6,12 @@ D holds each `sd` times any unknown factor, and R the correlations. Residuals ar
 *innovations* of unit scale, which are Gaussian, Student-t or Laplace.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from scipy.linalg import solve_triangular
 
 from cardiuq.calibrate.bayes.discrepancy import Discrepancy, Terms
 from cardiuq.calibrate.bayes.settings import LikelihoodSettings, NoiseScale
@@ -247,8 +246,6 @@ def _added(total: FloatArray, at: IntArray, block: FloatArray) -> FloatArray:
 def solve_lower(factor: NDArray[np.floating], right: FloatArray) -> FloatArray:
     """Solve with one triangular factor for all rows of `right`, or with one for each."""
     if len(factor) == 1:
-        from scipy.linalg import solve_triangular
-
         return solve_triangular(factor[0], right.T, lower=True, check_finite=False).T
     solved = np.empty(right.shape)
     for i in range(right.shape[1]):

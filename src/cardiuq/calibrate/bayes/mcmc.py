@@ -1,7 +1,5 @@
 """Markov chains, started from tempered particles and run until they pass their checks; and the evidence."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tables with a row for each cell or beat, and a column for each output."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -37,7 +35,7 @@ def table(
             raise InputError(f"No {row} has a measurement of {name!r}. {hint}", key=where)
         try:
             arrays.append(values := np.asarray(columns[name], dtype=float))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"The measurements of {name!r} must be numbers or NaN.", key=where) from None
         if values.ndim != 1 or values.shape != arrays[0].shape or np.isinf(values).any():
             raise InputError(f"{name!r} needs one finite number or NaN for each {row}.", key=where)

@@ -1,20 +1,20 @@
 """Ways to calibrate. To add one, subclass `Method`, and make it a field of `CalibrationSettings`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from cardiuq.core.settings import Settings
+lazy from cardiuq.calibrate.bayes.result import Draws
+lazy from cardiuq.calibrate.bayes.smc import Reference, default_particles, temper
+lazy from cardiuq.core.seeds import stream
+lazy from cardiuq.core.space import ParameterSpace
 
 if TYPE_CHECKING:
     from cardiuq.calibrate.bayes.driver import Journal
     from cardiuq.calibrate.bayes.likelihood import Likelihood
-    from cardiuq.calibrate.bayes.result import Draws
     from cardiuq.calibrate.bayes.target import Target
     from cardiuq.core.arrays import FloatArray
-    from cardiuq.core.space import ParameterSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +57,6 @@ class Method(Settings):
 
     def explore(self, problem: Problem) -> FloatArray:
         """Return rough draws, (n, n_variables), at which emulators are trained."""
-        from cardiuq.calibrate.bayes.smc import Reference, default_particles, temper
-        from cardiuq.core.seeds import stream
-
         target, seed = problem.target, problem.seed
         reference = Reference.of(target.space, problem.start, stream(seed, "reference"))
         state = temper(target, reference, default_particles(target.space), problem.max_runs, seed, None)

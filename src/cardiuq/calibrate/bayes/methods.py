@@ -1,19 +1,17 @@
 """The built-in ways to calibrate: the settings of each, and where its algorithm is."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cardiuq.calibrate.bayes.method import Method, Problem
 from cardiuq.core.errors import InputError
 from cardiuq.core.settings import Positive
-
-if TYPE_CHECKING:
-    from cardiuq.calibrate.bayes.result import Draws
-    from cardiuq.core.arrays import FloatArray
-    from cardiuq.core.space import ParameterSpace
+lazy from cardiuq.calibrate.bayes import approximate, glue, kalman, mcmc
+lazy from cardiuq.calibrate.bayes.optimise import search
+lazy from cardiuq.calibrate.bayes.result import Draws
+lazy from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.core.space import ParameterSpace
 
 
 class McmcSettings(Method):
@@ -33,9 +31,9 @@ class McmcSettings(Method):
     """The least effective sample size that passes, in the bulk and in the tails."""
 
     def draw(self, problem: Problem) -> Draws:
-        from cardiuq.calibrate.bayes.mcmc import sample
-
-        return sample(problem.target, self, problem.max_runs, problem.start, problem.seed, problem.journal)
+        return mcmc.sample(
+            problem.target, self, problem.max_runs, problem.start, problem.seed, problem.journal
+        )
 
 
 class OptimiseSettings(Method):
@@ -53,8 +51,6 @@ class OptimiseSettings(Method):
     """A start ends once its log density changes by less than this."""
 
     def draw(self, problem: Problem) -> Draws:
-        from cardiuq.calibrate.bayes.optimise import search
-
         return search(problem.target, self, problem.max_runs, problem.start, problem.seed, problem.journal)
 
 
@@ -85,9 +81,7 @@ class AbcSettings(Method):
         return self
 
     def draw(self, problem: Problem) -> Draws:
-        from cardiuq.calibrate.bayes.approximate import sample
-
-        return sample(
+        return approximate.sample(
             problem.target, problem.likelihood, self, problem.max_runs, problem.seed, problem.journal
         )
 
@@ -109,9 +103,7 @@ class EkiSettings(Method):
     """Of the sampler, which follows an inversion."""
 
     def draw(self, problem: Problem) -> Draws:
-        from cardiuq.calibrate.bayes.kalman import sample
-
-        return sample(problem.target, problem.likelihood, self, problem.seed, problem.journal)
+        return kalman.sample(problem.target, problem.likelihood, self, problem.seed, problem.journal)
 
     def check(self, space: ParameterSpace) -> None:
         if self.members < (least := 2 * len(space) + 4):
@@ -143,9 +135,7 @@ class GlueSettings(Method):
     """The share of them that is behavioural."""
 
     def draw(self, problem: Problem) -> Draws:
-        from cardiuq.calibrate.bayes.glue import sample
-
-        return sample(problem.target, problem.likelihood, self, problem.seed, problem.journal)
+        return glue.sample(problem.target, problem.likelihood, self, problem.seed, problem.journal)
 
     def most_runs(self, max_runs: int) -> int:
         return self.runs

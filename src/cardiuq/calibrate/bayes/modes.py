@@ -5,8 +5,6 @@ So climbs start all over the prior. One that gets as high as the tempered partic
 seeds a cloud of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The best-fitting point, by CMA-ES (Hansen 2006) from many starts that advance together in one batch."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Least squares on monomials, with the number of terms chosen by the data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement

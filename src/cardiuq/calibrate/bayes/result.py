@@ -1,7 +1,5 @@
 """What an analysis returns."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

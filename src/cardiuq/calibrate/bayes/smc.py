@@ -4,8 +4,6 @@ A method supplies a family of densities that sharpens as a level changes. mcmc a
 likelihood, abc lowers a tolerance, and the particle filter adds a beat.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

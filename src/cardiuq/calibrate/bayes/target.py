@@ -1,7 +1,5 @@
 """A prior and a likelihood over scaled coordinates, evaluated in batches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Whether data fix the parameters, by five checks that fail in different ways (Whittaker et al. 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy from scipy.stats import chi2
 
 from cardiuq.calibrate.bayes.driver import Journal, State, once
 from cardiuq.calibrate.bayes.result import Analysis
@@ -96,8 +95,6 @@ class _Checks:
     @property
     def good(self) -> FloatArray:
         """The fits that lie in the 95% confidence region of all parameters together."""
-        from scipy.stats import chi2
-
         heights = self.fits["height"]
         return self.fits["x"][heights >= heights[0] - chi2.ppf(0.95, len(self.best)) / 2]
 

@@ -1,7 +1,5 @@
 """Calibration to whole traces, and to any single observations beside them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Whole traces and single observations, as one least-squares problem in scaled coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The nearest best fit, by Levenberg and Marquardt's method within the prior's bounds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cardiuq.calibrate.bayes.optimise import bounds

@@ -4,8 +4,6 @@ A protocol's gain is half the log determinant of 1 + C F, averaged over draws fr
 prior's covariance and F the Fisher information. For a linear model this is the expected gain in nats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

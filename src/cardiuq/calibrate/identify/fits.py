@@ -1,7 +1,5 @@
 """Fits of the same data from many starts."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cardiuq.calibrate.bayes import optimise

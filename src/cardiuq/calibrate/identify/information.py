@@ -1,7 +1,5 @@
 """The Fisher information at a fit: its rank, and the changes of parameters that the data barely notice."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

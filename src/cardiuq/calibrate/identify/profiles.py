@@ -1,7 +1,5 @@
 """Profile likelihoods: one parameter is moved step by step, and the others are fitted again each time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from cardiuq.calibrate.bayes.optimise import bounds

@@ -1,7 +1,5 @@
 """Simulated traces set against recordings: what a figure shows, and what the residuals say."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping
 from typing import Any
 

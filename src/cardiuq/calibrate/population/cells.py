@@ -5,8 +5,6 @@ linear fit of its outputs, which gives a Gaussian close to its posterior. Moves 
 so only the `excess` of the true log likelihood over the linear one decides whether they are accepted.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

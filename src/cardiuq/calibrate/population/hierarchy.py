@@ -7,8 +7,6 @@ is fast where the data fix each cell; and moves both together (Yu and Meng 2011)
 not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ member is a draw from the posterior of one measured cell, so the outputs' correl
 whatever the outputs leave open stays as the prior has it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy from scipy.stats import ks_2samp
 
 from cardiuq.calibrate.bayes import approximate
 from cardiuq.calibrate.bayes.driver import Journal, State, drive, once
@@ -217,8 +216,6 @@ class _Search:
 
 def _judged(goal: Goal, settings: PopulationSettings, outputs: FloatArray, found: State) -> dict[str, Any]:
     """Compare the members' outputs with the cells'."""
-    from scipy.stats import ks_2samp
-
     described, notes, by_range = {}, [], settings.match == "ranges"
     for name, members, cells, ends in zip(goal.outputs, outputs.T, goal.values.T, goal.ranges.T, strict=True):
         cells = cells[np.isfinite(cells)]

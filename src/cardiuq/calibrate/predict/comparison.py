@@ -1,7 +1,5 @@
 """Weighing models that were calibrated to the same observations, and averaging their predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The probabilities of events and the expected utilities of actions: in reality, not in a measurement."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

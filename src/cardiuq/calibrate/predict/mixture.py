@@ -6,8 +6,6 @@
 Quantiles, densities and variances are those of the mixture itself, so only the draws bring sampling error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache

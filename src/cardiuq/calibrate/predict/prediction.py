@@ -1,7 +1,5 @@
 """From a calibration to predictions of any outputs, under any protocol."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,11 +1,10 @@
 """Predictions against observations that calibration never saw."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import bdtr
 
 from cardiuq.calibrate.predict.mixture import Weighted, among_successes, log_density
 from cardiuq.core.arrays import FloatArray
@@ -68,8 +67,6 @@ def validate(
 
 def complaint(validation: Mapping[str, Any], level: float) -> str | None:
     """Speak up if so few observations are covered, or one is so far out, that chance is an unlikely cause."""
-    from scipy.special import bdtr
-
     outputs = validation["outputs"]
     covered = sum(each["covered"] for each in outputs.values())
     tails = {

@@ -1,7 +1,5 @@
 """`kind: cell`: a CellML or mmt model of one cell."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -15,6 +13,7 @@ from cardiuq.config.kinds import Kind, StudySimulator
 from cardiuq.config.parameters import Parameter
 from cardiuq.config.schema import StudySettings
 from cardiuq.core.errors import InputError
+lazy from cardiuq.cell.simulator import CellSimulator
 
 ONE_TARGET = (
     "Give exactly one of `scales` and `sets`, unless a protocol names this parameter. "
@@ -73,8 +72,6 @@ def targets_of(parameters: Mapping[str, ModelParameter], traces: Container[str])
 
 
 def build(study: StudySettings[CellSettings, ModelParameter], folder: Path) -> StudySimulator:
-    from cardiuq.cell.simulator import CellSimulator
-
     protocols = study.simulator.protocols
     traces = [
         "voltage",

@@ -1,7 +1,5 @@
 """`kind: clamp`: one current under voltage clamp."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,9 @@ from cardiuq.config.kinds.cell import ModelParameter, check_uses, targets_of
 from cardiuq.config.schema import StudySettings
 from cardiuq.config.validation import validate
 from cardiuq.core.errors import InputError, under
+lazy from cardiuq.clamp.priors import default_prior
+lazy from cardiuq.clamp.simulator import ClampSimulator, clamped_model
+lazy from cardiuq.compiler.gating import find_current
 
 
 def complete(content: dict[str, Any], folder: Path) -> None:
@@ -20,9 +21,6 @@ def complete(content: dict[str, Any], folder: Path) -> None:
     bare = {name: entry for name, entry in entries if isinstance(entry, dict) and list(entry) == ["sets"]}
     if not bare:
         return
-    from cardiuq.clamp.priors import default_prior
-    from cardiuq.clamp.simulator import clamped_model
-    from cardiuq.compiler.gating import find_current
 
     with under("simulator"):
         settings = validate(ClampSettings, content["simulator"])
@@ -41,8 +39,6 @@ def complete(content: dict[str, Any], folder: Path) -> None:
 
 
 def build(study: StudySettings[ClampSettings, ModelParameter], folder: Path) -> StudySimulator:
-    from cardiuq.clamp.simulator import ClampSimulator
-
     traces = [name for name in study.parameters if name.rpartition(".")[2] == "current"]
     targets = targets_of(study.parameters, traces)
     return ClampSimulator(study.simulator, targets, study.wanted_outputs(), folder, study.seed)

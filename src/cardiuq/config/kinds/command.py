@@ -6,11 +6,10 @@ from cardiuq.config.kinds import Kind, StudySimulator
 from cardiuq.config.parameters import Parameter
 from cardiuq.config.schema import StudySettings
 from cardiuq.external.command_settings import CommandSettings
+lazy from cardiuq.external.command import CommandSimulator
 
 
 def build(study: StudySettings[CommandSettings, Parameter], folder: Path) -> StudySimulator:
-    from cardiuq.external.command import CommandSimulator
-
     return CommandSimulator(study.simulator, study.space(), study.named_outputs(), folder)
 
 

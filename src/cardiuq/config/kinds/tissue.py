@@ -1,7 +1,5 @@
 """`kind: tissue`: the monodomain equation, with any cell model."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +14,7 @@ from cardiuq.core.errors import InputError, under
 from cardiuq.core.tables import read_table
 from cardiuq.geometry.settings import FieldSettings
 from cardiuq.tissue.settings import TissueSettings, TissueTarget
+lazy from cardiuq.tissue.simulator import TissueSimulator
 
 _ATRIAL = ("alpha", "beta")
 
@@ -39,8 +38,6 @@ class TissueParameter(ModelParameter):
 
 
 def build(study: StudySettings[TissueSettings, TissueParameter], folder: Path) -> StudySimulator:
-    from cardiuq.tissue.simulator import TissueSimulator
-
     coefficients = study.simulator.coefficients()
     for name, own in coefficients.items():
         if not set(own) & set(study.parameters) and study.simulator.fields.get(name):

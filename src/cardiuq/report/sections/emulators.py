@@ -74,7 +74,9 @@ def _verdict(verdict: str, widening: float) -> str:
 
 
 def _verdicts(waves: Sequence[xr.Dataset]) -> Table:
-    columns = [list(map(_verdict, wave["verdict"].values, wave["widening"].values)) for wave in waves]
+    columns = [
+        list(map(_verdict, wave["verdict"].values, wave["widening"].values, strict=True)) for wave in waves
+    ]
     header = ["Output", *(f"Wave {number}" for number in range(1, len(waves) + 1))]
     return Table(
         "Each emulator's verdict.", header, list(zip(waves[0]["output"].values, *columns, strict=True))

@@ -21,6 +21,7 @@ from cardiuq.report.wording import NONE, count, label, listed, number, percent, 
 from cardiuq.sensitivity.analysis import Analysis
 from cardiuq.sensitivity.screen import is_constant
 from cardiuq.store.results import Results
+lazy from cardiuq.emulate.storage import emulators_from_dataset
 
 NAME, TITLE = "propagation", "Propagation"
 _MOST_QUANTILES = 7
@@ -257,7 +258,6 @@ def _bands(own: Results, analysis: Analysis) -> list[Block]:
 def _one_input(results: Results, own: Results, analysis: Analysis, runs: Runs) -> list[Block]:
     if analysis.emulators is None or len(own.space) > 1 or NAME in results.spec.given:
         return []
-    from cardiuq.emulate.storage import emulators_from_dataset
 
     [name], outputs = own.space.names, {}
     inputs = analysis.dataset[name].values

@@ -3,8 +3,6 @@
 Every job imports these modules, so they import nothing numerical until a function of theirs is called.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -1,17 +1,17 @@
 """One run at the baseline, for a study that names no analysis."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+lazy import numpy as np
 
 from cardiuq.store.json_files import write_json
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.analyses import Analysis, own_files
-
-if TYPE_CHECKING:
-    from cardiuq.core.arrays import FloatArray
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.study.tally import write_design
 
 NAME = "baseline"
 
@@ -25,21 +25,15 @@ def _draft(draft: Draft) -> None:
 
 
 def _point(layout: Layout, spec: Spec, part: str) -> FloatArray:
-    import numpy as np
-
     return np.array([spec.baseline], dtype=float)
 
 
 def design_baseline(layout: Layout) -> None:
-    from cardiuq.study.tally import write_design
-
     spec = Spec.read(layout)
     write_design(layout.design(NAME), list(spec.settings["parameters"]), _point(layout, spec, NAME))
 
 
 def conclude_baseline(layout: Layout) -> None:
-    from cardiuq.store.results import Results
-
     runs = Results(layout, Spec.read(layout)).runs(NAME)
     summary = {"status": runs.status[0], "outputs": {name: runs[name].item() for name in runs.outputs}}
     write_json(layout.summary_of(NAME), summary)

@@ -1,20 +1,19 @@
 """What `propagation` and `sensitivity` share: rounds of runs, then one job that analyses them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cardiuq.core.errors import InputError
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.analyses import Analysis, analyses, own_files
-
-if TYPE_CHECKING:
-    from cardiuq.core.arrays import FloatArray
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.config.forward import MAKERS, Samples
+lazy from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.study.draft import Draft
+lazy from cardiuq.study.forward import Forward
+lazy from cardiuq.study.study import Study
 
 
 def forward_analysis(
@@ -32,9 +31,6 @@ def forward_analysis(
 
 
 def _draft(draft: Draft) -> None:
-    from cardiuq.config.forward import MAKERS, Samples
-    from cardiuq.study.forward import Forward
-
     name, layout = draft.analysis, draft.layout
     forward = Forward.of(draft.study, name)
     if isinstance(source := getattr(forward.section, "inputs", "prior"), Samples):
@@ -87,9 +83,6 @@ def describe_gaps(summary: dict[str, Any]) -> str:
 
 
 def _foresee(layout: Layout, spec: Spec, part: str) -> FloatArray | None:
-    from cardiuq.study.forward import Forward
-    from cardiuq.study.study import Study
-
     name = spec.parts[part].analysis
     if spec.analyses[name] or part not in (layout.round(name, 1), layout.traced(name)):
         return None

@@ -1,20 +1,22 @@
 """History matching: waves until the region settles, then an audit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cardiuq.core.errors import InputError
 from cardiuq.store.json_files import read_json
 from cardiuq.store.layout import AUDIT, Layout, wave_of
 from cardiuq.store.spec import Spec
 from cardiuq.study.analyses import Analysis
-
-if TYPE_CHECKING:
-    from cardiuq.core.arrays import FloatArray
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.calibrate.implausibility import Measure
+lazy from cardiuq.core.arrays import FloatArray
+lazy from cardiuq.store.datasets import runs_from_dataset
+lazy from cardiuq.store.netcdf import read_dataset
+lazy from cardiuq.store.results import Results
+lazy from cardiuq.store.run_store import RunStore
+lazy from cardiuq.study.design import first_points
+lazy from cardiuq.study.draft import Draft
 
 NAME = "history_matching"
 ENDINGS = {
@@ -41,8 +43,6 @@ def _draft(draft: Draft) -> None:
 
 def _check(study: Any) -> None:
     if (matching := study.settings.history_matching).measure != "worst":
-        from cardiuq.calibrate.implausibility import Measure
-
         with study.locating():
             Measure.of(matching, len(study.settings.observations))
 
@@ -75,17 +75,10 @@ def _dropped(layout: Layout, spec: Spec) -> list[str]:
 
 
 def _foresee(layout: Layout, spec: Spec, part: str) -> FloatArray | None:
-    from cardiuq.store.results import Results
-    from cardiuq.study.design import first_points
-
     return first_points(Results(layout, spec)) if part == layout.part(1) else None
 
 
 def _stored(layout: Layout, spec: Spec) -> Iterator[Path]:
-    from cardiuq.store.datasets import runs_from_dataset
-    from cardiuq.store.netcdf import read_dataset
-    from cardiuq.store.run_store import RunStore
-
     if spec.traces_fingerprint:
         store = RunStore(layout.store, spec.traces_fingerprint, tuple(spec.outputs), {})
         yield from store.files_with(runs_from_dataset(read_dataset(layout.traces)).points)

@@ -1,13 +1,9 @@
 """Maps and frames of one run, for any study of tissue."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cardiuq.study.analyses import Analysis
-
-if TYPE_CHECKING:
-    from cardiuq.study.draft import Draft
+lazy from cardiuq.study.draft import Draft
 
 NAME = "maps"
 

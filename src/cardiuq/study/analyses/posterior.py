@@ -1,7 +1,5 @@
 """What the analyses that yield draws have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 from cardiuq.store.layout import Layout
 from cardiuq.store.spec import Spec
 from cardiuq.study.analyses import Analysis, Files
+lazy from cardiuq.study.tally import designed_parts, read_design
 
 
 def drawing_analysis(
@@ -33,8 +32,6 @@ def drawing_analysis(
 
 def _needless(layout: Layout, spec: Spec, name: str) -> list[str]:
     """Return the batches from the first that was found to be empty."""
-    from cardiuq.study.tally import designed_parts, read_design
-
     own, designed = spec.parts_of(name), designed_parts(layout, spec)
     empty = [part for part in own if part in designed and not len(read_design(layout, part))]
     return [part for part in own if any(part >= each and part[:-2] == each[:-2] for each in empty)]
