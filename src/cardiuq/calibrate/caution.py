@@ -35,7 +35,8 @@ def _is_at_the_extreme(emulator: Emulator, observed: float) -> bool:
     """Whether the observation lies beyond nearly all the runs, but is not plainly out of reach."""
     values = emulator.validation.simulated
     beyond = min((values < observed).sum(), (values > observed).sum()) < max(4, 0.03 * len(values))
-    return beyond and (np.abs(values - observed).min() < 1.5 * np.ptp(values) or has_long_tails(emulator))
+    near = np.abs(values - observed).min() < 1.5 * np.ptp(values)
+    return bool(beyond and (near or has_long_tails(emulator)))
 
 
 def _keeping_the_extreme(compare: Comparison, share: float) -> Emulator:

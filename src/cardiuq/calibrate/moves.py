@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cardiuq.core.arrays import BoolArray, FloatArray
+from cardiuq.core.arrays import BoolArray, FloatArray, IntArray
 from cardiuq.core.space import ParameterSpace
 
 Allowed = Callable[[FloatArray], BoolArray]
@@ -182,7 +182,7 @@ class _Mixture:
         largest = terms.max(axis=0)
         return largest + np.log(np.exp(np.maximum(terms - largest, -50)).sum(axis=0))
 
-    def _fit(self, white: FloatArray, labels: FloatArray) -> None:
+    def _fit(self, white: FloatArray, labels: IntArray) -> None:
         n_inputs = white.shape[1]
         groups = [white[labels == label] for label in np.unique(labels)]
         groups = [group for group in groups if len(group) > n_inputs + 1] or [white]

@@ -89,7 +89,7 @@ class _Task:
     @property
     def parts(self) -> list[IntArray]:
         """The runs that are held out, and the rest."""
-        return np.split(self.order, [min(max(self.checked.sum() // 5, 2), 100)])
+        return np.split(self.order, [min(max(int(self.checked.sum()) // 5, 2), 100)])
 
     def blind(self, warp: Warp) -> Posterior:
         """Fit a process to the runs that are not held out."""

@@ -174,7 +174,9 @@ def _least_squares(values: FloatArray, y: FloatArray) -> Path:
     projection, floor = left.T @ y, _EXACT * len(y) * y.var() + 1e-300
     residual = y - left @ projection
     loss = _loss(residual, (left**2).sum(axis=1), len(singular), (singular**-2).sum(), floor)
-    return Path(np.arange(len(values)), projection / singular @ right, loss, residual @ residual < floor)
+    return Path(
+        np.arange(len(values)), projection / singular @ right, loss, bool(residual @ residual < floor)
+    )
 
 
 def _forward(values: FloatArray, y: FloatArray, price: FloatArray) -> Path:
@@ -199,7 +201,7 @@ def _forward(values: FloatArray, y: FloatArray, price: FloatArray) -> Path:
         trace, paid, squares = trace + inverse[k] @ inverse[k], paid + price[row], residual @ residual
         loss = _loss(residual, leverage, k + 1, trace, floor) + paid
         if loss < best:
-            best, size, exact = loss, k + 1, squares < floor
+            best, size, exact = loss, k + 1, bool(squares < floor)
         if squares < floor or k + 1 - size > 5 + size // 8:
             break
         shared = values @ q[k]

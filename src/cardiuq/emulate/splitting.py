@@ -68,7 +68,7 @@ def _errors_within(x: FloatArray, y: FloatArray, beyond: BoolArray, rng: np.rand
     """Return the errors, on unseen runs, of a quick fit to each side."""
     errors, polynomials = np.empty(len(y)), Polynomials.spanning(x)
     for rows in (beyond, ~beyond):
-        quick = fit_expansion(polynomials, x[rows], y[rows], folds(rows.sum(), rng), degree=3)
+        quick = fit_expansion(polynomials, x[rows], y[rows], folds(int(rows.sum()), rng), degree=3)
         errors[rows] = y[rows] - quick.left_out(x[rows])
     return errors
 

@@ -101,7 +101,7 @@ def emulator_curves(
             (each.samples, up, across, "horizontal"),
         ):
             counts, edges = np.histogram(sample, 60, range=(along.low, along.high))
-            heights = other.value(0.18 * counts / max(counts.max(), 1))
+            heights = other.value(0.18 * counts / counts.max(initial=1))
             axes.stairs(heights, edges, baseline=other.low, fill=True, orientation=way, **drawing.BAND)  # type: ignore[arg-type]
         across.apply(axes, "x", label=title)
         up.apply(axes, "y", label=name)

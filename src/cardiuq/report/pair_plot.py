@@ -169,7 +169,7 @@ def _histograms(axes: Axes, scales: Sequence[Scale], sample: FloatArray, pitch: 
     outlines = []
     for index, scale in enumerate(scales):
         counts, edges = np.histogram(scale.position(sample[:, index]), 20, (0, 1))
-        heights = np.pad(0.85 * counts.repeat(2) / max(counts.max(), 1), 1)
+        heights = np.pad(0.85 * counts.repeat(2) / counts.max(initial=1), 1)
         corner = pitch * np.array([index, len(scales) - 1 - index])
         outlines.append(corner + np.column_stack([edges.repeat(2), heights]))
     axes.add_collection(PolyCollection(outlines, facecolors="#A9B4BE", linewidths=0), autolim=False)

@@ -115,7 +115,7 @@ def _twins(
     assert perturb is not None
     last = len(film.time_ms) - 1
     rows = np.unique(
-        np.linspace(min((film.time_ms <= perturb.at).sum(), last), last, _TWIN_SNAPSHOTS).astype(int)
+        np.linspace(min(int((film.time_ms <= perturb.at).sum()), last), last, _TWIN_SNAPSHOTS).astype(int)
     )
     differences, snapshots = [], []
     for twin in twin_frames(experiment, fresh):

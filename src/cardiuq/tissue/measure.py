@@ -270,7 +270,7 @@ class Response:
         """Whether some node has activated more often than the waves that the stimuli set off account for."""
         times = self._all.activation_ms
         set_off = (times <= self.stimuli_ms[-1] + _LATENCY_MS).sum(axis=1).max()
-        return waves.counts(times).max() > min(set_off, len(self.stimuli_ms))
+        return int(waves.counts(times).max()) > min(set_off, len(self.stimuli_ms))
 
     @cached_property
     def _why_missed(self) -> str:
@@ -281,7 +281,9 @@ class Response:
         # The stimulus alone can lift the nodes beside its site.
         answered = waves.counts(self._all.activation_ms) > 0 if self.steady else self._all.reached
         return (
-            BLOCK if answered[~self.site].sum() > min(self.site.sum(), 0.02 * len(answered)) else NO_CAPTURE
+            BLOCK
+            if answered[~self.site].sum() > min(int(self.site.sum()), 0.02 * len(answered))
+            else NO_CAPTURE
         )
 
     @staticmethod

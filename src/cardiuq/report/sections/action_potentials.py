@@ -122,7 +122,7 @@ def _observed_bars(results: Results, protocol: str, time: FloatArray, voltages: 
         return np.empty((0, 2, 2))
     upstroke = np.median(time[np.nan_to_num(np.diff(voltages)).argmax(axis=1)])
     rest, peak = np.median(np.nanmin(voltages, axis=1)), np.median(np.nanmax(voltages, axis=1))
-    bars = []
+    bars: list[list[tuple[float, float]]] = []
     for name, (value, tolerance) in observed.items():
         ends = (value - tolerance, value + tolerance)
         if apd := re.fullmatch(r"apd(\d+)", name):
