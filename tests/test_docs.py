@@ -24,8 +24,8 @@ from cardiuq.study.bundle import copy_study
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCK = re.compile(r"^ *```(sh|python|yaml)(?: (\S+))?\n(.*?)```", re.MULTILINE | re.DOTALL)
-# These pages go on from the first study of another.
-FOLLOWS = {"prediction.md": "calibration.md", "report.md": "python.md"}
+# This page goes on from the first study of another.
+FOLLOWS = {"prediction.md": "calibration.md"}
 
 
 def users_files():

@@ -1,7 +1,7 @@
 # Does a fit depend on where it starts? This follows Figure 8 of Whittaker et al. (2020), doi:10.1002/wsbm.1482.
 seed: 1
 
-simulator: {kind: python, function: dose_response/curve.py:simulate}
+simulator: {kind: python, function: dose_response/curve.py:simulate, units: {ic50: a.u.}}
 
 parameters:
   ic50: {prior: loguniform, low: 1e-3, high: 1e3}    # A log prior is the transform: searches work in ln(IC50).

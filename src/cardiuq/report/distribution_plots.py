@@ -59,7 +59,7 @@ def dose_response(curves: Mapping[str, Mapping[float, FloatArray]]) -> Figure:
             axes.fill_between(doses, *band, color=BAND_COLOUR, linewidth=0)
         axes.plot(doses, rows[2], color=drawing.BLUE, marker="o")
         Scale.around(doses, log=doses[0] > 0 and doses[-1] > 5 * doses[0]).apply(
-            axes, "x", 7, label="Concentration"
+            axes, "x", 7, label="Concentration (in the IC50s' unit)"
         )
         scale.apply(axes, "y", label=title)
     return figure

@@ -31,7 +31,13 @@ def build(results: Results) -> Section:
             )
         )
         findings.append(
-            Finding("The best fit.", listed([f"{n} is {known(v, 4)}" for n, v in best.items()], most=8) + ".")
+            Finding(
+                "The best fit.",
+                listed(
+                    [with_unit(f"{n} is {known(v, 4)}", unit_of(results, n)) for n, v in best.items()], most=8
+                )
+                + ".",
+            )
         )
     else:
         sample = analysis.draws(results.space.names)

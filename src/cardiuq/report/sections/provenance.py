@@ -31,4 +31,5 @@ def build(results: Results) -> Section:
 def simulator_name(results: Results) -> str:
     """Return the model or function, without the folders above it."""
     simulator = results.spec.settings["simulator"]
-    return Path(simulator.get("model") or simulator.get("function") or simulator["kind"]).name
+    named = simulator.get("model") or simulator.get("function")
+    return Path(named).name if named else "an external simulator"
