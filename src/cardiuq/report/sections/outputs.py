@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from cardiuq.core.arrays import FloatArray
+from cardiuq.core.runs import SCATTER
 from cardiuq.report import drawing
 from cardiuq.report.blocks import Block, Finding, Plot, Section, Table
 from cardiuq.report.drawing import Scale
@@ -27,6 +28,8 @@ def build(results: Results) -> Section:
         f"Outputs of the runs that succeeded, by wave. The band is the observation ± "
         f"{number(results.matching.threshold)} standard deviations of measurement and discrepancy together."
     )
+    if any(name + SCATTER in names for name in names):
+        caption += " A random run also has its own scatter, so it can match from outside the band."
     if results.nroy is not None:
         caption += " K marks the audit's fresh runs in the kept region."
     if max(len(results.audit_runs) // 2, results.matching.runs_per_wave) > drawing.MOST_DOTS:
