@@ -84,7 +84,7 @@ class Emulated:
     def __call__(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         x = self.space.to_scaled(points)
         mean, variance = np.stack([np.array(emulator.predict(x)) for emulator in self.emulators], axis=2)
-        lost = ~np.isfinite(mean + variance).all(axis=1)
+        lost = ~(np.isfinite(mean) & np.isfinite(variance)).all(axis=1)
         if self.failure:
             lost |= self.failure.probability(x) > 0.5
         mean[lost], variance[lost] = np.nan, 0.0
