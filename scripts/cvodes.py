@@ -21,7 +21,7 @@ _CONDUCTANCE = re.compile(
 class Cvodes:
     """A model file paced from time 0 by its own stimulus, in ms and mV."""
 
-    def __init__(self, path, voltage, cycle_length=1000.0, offset=0.0):
+    def __init__(self, path, voltage):
         path = Path(path)
         with warnings.catch_warnings(action="ignore"):
             if path.suffix == ".mmt":
@@ -32,12 +32,17 @@ class Cvodes:
         self.ms = 0.001 if self.model.time_unit() == myokit.units.s else 1.0
         self.voltage = self.model.get(voltage)
         self.mv = 1000.0 if self.voltage.unit() == myokit.units.V else 1.0
+        self.pulse = protocol.head() if protocol else None
+        self.simulation = myokit.Simulation(self.model, myokit.Protocol() if self.pulse else None)
+        self.pace()
+
+    def pace(self, cycle_length=1000.0, offset=0.0):
         self.cycle = cycle_length * self.ms
-        event = protocol.head() if protocol else None
-        train = event and myokit.pacing.blocktrain(
-            self.cycle, event.duration(), offset * self.ms, event.level()
-        )
-        self.simulation = myokit.Simulation(self.model, train)
+        if self.pulse:
+            duration, level = self.pulse.duration(), self.pulse.level()
+            self.simulation.set_protocol(
+                myokit.pacing.blocktrain(self.cycle, duration, offset * self.ms, level)
+            )
 
     def conductances(self, most=10):
         """Return the names and values of constants that are named like conductances."""

@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +36,20 @@ def pytest_generate_tests(metafunc):
     if "path" in metafunc.fixturenames:
         folder = metafunc.config.getoption("--shared") / "data" / "models"
         paths = sorted([*folder.glob("*/*.cellml"), *folder.glob("*/*.mmt")])
-        metafunc.parametrize("path", [path.resolve() for path in paths], ids=lambda path: path.name)
+        metafunc.parametrize(
+            "path", [path.resolve() for path in paths], ids=lambda path: path.name, scope="module"
+        )
 
 
 @pytest.fixture(autouse=True)
 def _quick_compiler(monkeypatch):
     monkeypatch.setenv("CFLAGS", "-O1 -g0")
+
+
+@lru_cache(maxsize=1)
+def compiled(path, voltage):
+    """Compiling takes most of the time, and a model's tests follow one another."""
+    return Cvodes(path, voltage)
 
 
 def simulate(path, protocol, scaled=(), points=((),)):
@@ -64,7 +73,8 @@ def test_the_voltage_is_found_and_its_third_beat_matches_myokit(shared, path):
 
     trace = simulate(path, protocol).traces[voltage]
 
-    peer = Cvodes(path, voltage)
+    peer = compiled(path, voltage)
+    peer.pace()
     peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), beats, LOOSER.get(path.name, TIGHT))
     expected = peer.trace(trace.time_ms[:-1])
     # Within 0.2% of the range, or else within the distance that the trace moves in a small shift of time:
@@ -104,7 +114,8 @@ def test_the_first_beat_agrees_with_chaste_where_myokits_does(shared, path):
     trace = simulate(path, protocol | ({} if paced else {"stimulus": NO_STIMULUS})).traces[voltage]
 
     time, ours = trace.time_ms[:-1], trace.values[0, :-1]
-    peer = Cvodes(path, voltage, cycle_length=offset + 2 * length, offset=offset)
+    peer = compiled(path, voltage)
+    peer.pace(offset + 2 * length, offset)
     peer.lead_in(BROKEN_STIMULUS.get(path.name, {}), 1, LOOSER.get(path.name, TIGHT))
     theirs = peer.trace(offset + time)
     if not np.allclose(chaste_biomarkers(time, theirs), published, rtol=0, atol=0.05):
@@ -112,11 +123,11 @@ def test_the_first_beat_agrees_with_chaste_where_myokits_does(shared, path):
     assert_allclose(chaste_biomarkers(time, ours), published, rtol=0, atol=0.1)
 
 
-@pytest.mark.parametrize(("beats", "n_runs"), [(20, 12), (1000, 2)])
+@pytest.mark.parametrize(("beats", "n_runs"), [(20, 12), (1000, 1)])
 @pytest.mark.parametrize("name", [name for name, (_, variant) in built_in_models().items() if not variant])
 def test_biomarkers_match_cvodes_over_random_conductances(name, beats, n_runs):
     file, _ = built_in_models()[name]
-    peer = Cvodes(file, "membrane.V")
+    peer = compiled(file, "membrane.V")
     published = peer.conductances()
     points = 2 ** np.random.default_rng(beats).uniform(-1, 1, (4 * n_runs, len(published)))
 

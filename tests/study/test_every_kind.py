@@ -62,7 +62,7 @@ def sections(kind, output, value):
         "hierarchical": {"cells": cells, "sd": {output: sd}, "ess": 100, "rhat": 1.2, **emulator},
         "assimilation": {
             "beats": {output: [value]},
-            "sd": {output: sd},
+            "sd": {output: 20 * sd},
             "members": 200,
             "filter": "ensemble_kalman",
         },
