@@ -56,4 +56,4 @@ ablation:
   plans:
     roof:   {line: {points: [{uac: [0.12, 0.555]}, {uac: [0.88, 0.555]}], width: 1.5}}
     mitral: {line: {points: *isthmus, width: 1.5}}          # Across the isthmus, which the circuit needs.
-    half:   {line: {points: [{uac: [0.87, 0.32]}, {uac: [0.87, 0.15]}], width: 1.5}}
+    partial_mitral: {line: {points: [{uac: [0.87, 0.32]}, {uac: [0.87, 0.15]}], width: 1.5}}
