@@ -54,7 +54,7 @@ class _Team:
         self._said = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [*words, sys.executable, "-P", "-m", "cardiuq.tissue.worker", str(ranks)],
-            env={**UNBOUND, **os.environ, **threads, **_shared_cache()},
+            env={**UNBOUND, **_network(words[0]), **os.environ, **threads, **_shared_cache()},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._said,
@@ -96,6 +96,15 @@ class _Team:
         raise ChildProcessError(
             f"The MPI ranks ended with status {status}, so the run is not recorded:\n{words}\n"
         )
+
+
+def _network(starter: str) -> dict[str, str]:
+    """Under srun, the `mpich` wheel must use libfabric.
+
+    With UCX, its default, a rank's address is often too long for Slurm's PMI, and the ranks hang or abort.
+    """
+    is_wheel = Path(sys.prefix, "lib", "mpich", "libfabric.so.1").exists()
+    return {"MPIR_CVAR_CH4_NETMOD": "ofi"} if starter == "srun" and is_wheel else {}
 
 
 def _shared_cache() -> dict[str, str]:
